@@ -1,0 +1,1 @@
+"""Train and run neural nets described in text."""

@@ -1,0 +1,1 @@
+"""Job files: parsing, overrides, source positions and errors."""
