@@ -1,0 +1,1 @@
+"""Sources of records, and the order and batches in which a net sees them."""

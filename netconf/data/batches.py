@@ -1,0 +1,152 @@
+"""The order of a source's records, and batches of them."""
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from queue import SimpleQueue
+from typing import NamedTuple
+
+import numpy as np
+
+from netconf.data.source import Source
+
+# Waking a thread costs more than reading a small batch, so it hands over several at a time.
+_HANDOVER_BYTES = 1 << 20
+_MAX_HANDOVER_BATCHES = 64
+
+
+class Batch(NamedTuple):
+    data: np.ndarray
+    labels: np.ndarray | None
+
+
+class RecordOrder:
+    """The endless stream of record numbers, epoch after epoch, as a pure function of the position in it."""
+
+    def __init__(self, count: int, shuffle: bool, seed: int, skip: int = 0) -> None:
+        self._count, self._shuffle, self._seed = count, shuffle, seed % 2**64
+        self._offset = int(np.random.default_rng(self._seed).integers(skip + 1)) if skip else 0
+        self._newest_epoch = (-1, np.arange(0))
+
+    def indices(self, position: int, length: int) -> np.ndarray:
+        start = position + self._offset
+        if not self._shuffle or not length:
+            return np.arange(start, start + length) % self._count
+        pieces = []
+        while length:
+            epoch, first = divmod(start, self._count)
+            pieces.append(piece := self._permutation(epoch)[first : first + length])
+            start, length = start + len(piece), length - len(piece)
+        return np.concatenate(pieces)
+
+    def _permutation(self, epoch: int) -> np.ndarray:
+        known_epoch, permutation = self._newest_epoch
+        if epoch != known_epoch:
+            random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=[epoch]))
+            permutation = random.permutation(self._count)
+            self._newest_epoch = epoch, permutation
+        return permutation
+
+
+class Batches:
+    """Full batches without end, read ahead on a thread."""
+
+    def __init__(self, source: Source, order: RecordOrder, batch_size: int) -> None:
+        self._source, self._order, self._batch_size = source, order, batch_size
+        self._position = 0
+        self._ready: deque[Batch] = deque()
+        self._prefetcher: _Prefetcher | None = None
+
+    @property
+    def position(self) -> int:
+        """How many records have been handed out. Assigning it continues from there."""
+        return self._position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        self.close()
+        self._position = position
+
+    def next(self) -> Batch:
+        if not self._ready:
+            try:
+                self._ready.extend(self._running_prefetcher().take())
+            except BaseException:
+                self.close()  # so that another call starts cleanly from `position`
+                raise
+        self._position += self._batch_size
+        return self._ready.popleft()
+
+    def close(self) -> None:
+        """Ends the thread. A later `next` starts another."""
+        prefetcher, self._prefetcher = self._prefetcher, None
+        self._ready.clear()
+        if prefetcher is not None:
+            prefetcher.stop()
+
+    def _running_prefetcher(self) -> "_Prefetcher":
+        if self._prefetcher is None or self._prefetcher.process != os.getpid():  # a fork leaves threads behind
+            self._source.load()
+            batch_bytes = self._batch_size * math.prod(self._source.shape) * np.dtype(self._source.dtype).itemsize
+            length = self._batch_size * min(max(_HANDOVER_BYTES // batch_bytes, 1), _MAX_HANDOVER_BATCHES)
+            read = partial(_read_batches, self._source, self._order, self._batch_size, length)
+            self._prefetcher = _Prefetcher(read, self._position, length)
+        return self._prefetcher
+
+
+def every_record(source: Source, batch_size: int) -> Iterator[Batch]:
+    """Each record once, in file order. The last batch may be short."""
+    for start in range(0, source.count, batch_size):
+        yield _read(source, np.arange(start, min(start + batch_size, source.count)))
+
+
+def _read(source: Source, indices: np.ndarray) -> Batch:
+    labels = source.labels
+    return Batch(source.read(indices), None if labels is None else labels.take(indices, axis=0))
+
+
+def _read_batches(source: Source, order: RecordOrder, batch_size: int, length: int, position: int) -> list[Batch]:
+    data, labels = _read(source, order.indices(position, length))
+    parts = (slice(start, start + batch_size) for start in range(0, length, batch_size))
+    return [Batch(data[part], None if labels is None else labels[part]) for part in parts]
+
+
+class _Prefetcher:
+    """A thread that stays one call of `read` ahead of `take`, at positions `stride` apart."""
+
+    def __init__(self, read: Callable[[int], list[Batch]], position: int, stride: int) -> None:
+        self.process = os.getpid()
+        self._position, self._stride = position, stride
+        self._requests: SimpleQueue[int | None] = SimpleQueue()
+        self._results: SimpleQueue[list[Batch] | Exception] = SimpleQueue()
+        # The thread holds no reference to this object, so dropping the object ends the thread.
+        self._request_stop = weakref.finalize(self, self._requests.put, None)
+        self._thread = threading.Thread(
+            target=self._serve, args=(read, self._requests, self._results), name="netconf-prefetch", daemon=True
+        )
+        self._requests.put(position)
+        self._thread.start()
+
+    def take(self) -> list[Batch]:
+        result = self._results.get()
+        if isinstance(result, Exception):
+            raise result
+        self._position += self._stride
+        self._requests.put(self._position)
+        return result
+
+    def stop(self) -> None:
+        self._request_stop()
+        self._thread.join()
+
+    @staticmethod
+    def _serve(read: Callable[[int], list[Batch]], requests: SimpleQueue, results: SimpleQueue) -> None:
+        for position in iter(requests.get, None):
+            try:
+                results.put(read(position))
+            except Exception as error:
+                results.put(error)

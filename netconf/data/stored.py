@@ -1,0 +1,83 @@
+"""An array that is still in its file, and what the file readers have in common."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from netconf.config.errors import InputError
+
+_PIECE_BYTES = 1 << 20
+
+
+class StoredArray(NamedTuple):
+    """What a header says of an array, and the function that reads its values."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[], np.ndarray]
+
+
+class Contents(NamedTuple):
+    """The arrays of a source. The first axis of each counts the records."""
+
+    records: StoredArray
+    labels: StoredArray | None
+
+
+def quoted(path: Path) -> str:
+    return repr(str(path))
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape)) or "1"
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Words the failures of the file system and the decompressors."""
+    try:
+        yield
+    except EOFError as error:
+        raise InputError(f"{name} is cut off: expected more compressed data, found the end of the file") from error
+    except (OSError, zlib.error, zipfile.BadZipFile) as error:
+        if reason := getattr(error, "strerror", None):
+            raise InputError(f"cannot read {name}: {reason}") from error
+        raise InputError(f"{name} is damaged or cut off: {error}") from error
+
+
+def byte_count(shape: Sequence[int], dtype: np.dtype) -> int:
+    return math.prod(shape) * dtype.itemsize
+
+
+def size_error(name: str, shape: Sequence[int], dtype: np.dtype, fault: str, found: str) -> InputError:
+    return InputError(
+        f"{name} {fault}: expected {byte_count(shape, dtype):,} bytes after its header "
+        f"({shape_text(shape)} values of {dtype.name}), found {found}"
+    )
+
+
+def check_size(name: str, shape: Sequence[int], dtype: np.dtype, found: int) -> None:
+    expected = byte_count(shape, dtype)
+    if found != expected:
+        raise size_error(name, shape, dtype, "is cut off" if found < expected else "has trailing bytes", f"{found:,}")
+
+
+def read_values(stream: BufferedIOBase, name: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """The rest of a stream, which must hold exactly this array."""
+    buffer = np.empty(byte_count(shape, dtype), np.uint8)
+    filled = 0
+    # In pieces, because a decompressor makes a copy of all that it is asked for.
+    while length := stream.readinto(buffer[filled : filled + _PIECE_BYTES].data):
+        filled += length
+    check_size(name, shape, dtype, filled)
+    if stream.read(1):  # reaching the end also makes gzip and zip verify their checksums
+        raise size_error(name, shape, dtype, "has trailing bytes", "more")
+    return buffer.view(dtype).reshape(shape)
