@@ -27,8 +27,6 @@ _BACKEND_OF_FIELD = {"label_path": "idx", "separator": "textfile"}
 def open_source(store: Section, phase: str, default_backend: str | None = None) -> Source:
     """Opens a source without loading it. `phase` is "train", "validation" or "test"."""
     shape = tuple(store.shape)
-    if any(size < 1 for size in shape):
-        raise store.error(f"expected sizes of 1 or more in shape, found {list(shape)}", "shape")
     if store.has("dataset"):
         return _open_named(store, phase, shape)
     if not store.has("path"):

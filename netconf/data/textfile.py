@@ -9,6 +9,7 @@ from netconf.config.errors import InputError
 from netconf.data.stored import Contents, StoredArray, quoted, reading
 
 _USUAL_SEPARATORS = ";\t|, "
+_WORD = re.compile(r"\b[^\W\d]")  # a letter that starts a word, unlike the e of 1e5
 
 
 def open_textfile(path: Path, separators: str, has_label: bool) -> Contents:
@@ -55,8 +56,8 @@ class _TextFile:
         for separator in self.separators[1:]:
             text = re.sub(" +$", "", text, flags=re.MULTILINE) if separator == " " else text
             text = text.replace(separator, self.delimiter)
-        lines = enumerate(text.split("\n"), start=1)
-        return {number: line.strip(" ").rstrip() for number, line in lines if line.strip(" \t" + self.delimiter)}
+        lines = enumerate((line.lstrip(" ").rstrip() for line in text.split("\n")), start=1)
+        return {number: line for number, line in lines if line.strip(" " + self.delimiter)}
 
     def _parse(self, lines: list[str]) -> np.ndarray | None:
         """The lines as a table, or None unless they are equally long rows of finite numbers."""
@@ -73,7 +74,7 @@ class _TextFile:
         if row is None:
             column, field = next((i, f) for i, f in enumerate(fields, 1) if not f.strip() or self._parse([f]) is None)
             found = repr(field[:40]) if field.strip() else "an empty field"
-            cause = self._likely_cause(number, field)
+            cause = self._likely_cause(number, column, field)
             raise InputError(f"{place}, column {column}: expected a finite number, found {found}{cause}")
         if len(fields) != self.columns:
             raise InputError(
@@ -85,10 +86,10 @@ class _TextFile:
                 "write has_label: false if there are no labels"
             )
 
-    def _likely_cause(self, number: int, field: str) -> str:
+    def _likely_cause(self, number: int, column: int, field: str) -> str:
         if '"' in field:
             return "; a textfile has no quoting"
-        if number == self.first_line and re.search(r"[^\W\d]{2}|^\W*[^\W\d]", field):
+        if (number, column) == (self.first_line, 1) and _WORD.search(self.lines[number]):
             return "; a textfile has no header or title, so remove that line"
         if self.columns > 1 and re.fullmatch(r"\s*[-+]?\d+,\d+\s*", field):
             return "; write decimals with a point, and no thousands separator"
