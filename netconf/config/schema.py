@@ -8,20 +8,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf.descriptor_pool import DescriptorPool
 
 DESCRIPTOR_SET = Path(__file__).with_name("schema.desc")
 
 
-def _load_pool() -> descriptor_pool.DescriptorPool:
-    pool = descriptor_pool.DescriptorPool()  # A private pool cannot clash with another library's messages.
+def load_pool(descriptor_set: bytes) -> DescriptorPool:
+    """A private pool, so that our messages cannot clash with another library's."""
+    pool = DescriptorPool()
     pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
-    for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTOR_SET.read_bytes()).file:
+    for file in descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file:
         pool.Add(file)
     return pool
 
 
-_POOL = _load_pool()
+_POOL = load_pool(DESCRIPTOR_SET.read_bytes())
 
 
 @cache

@@ -1,0 +1,83 @@
+"""Opens a job file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from netconf.config.errors import InputError, Problems
+from netconf.config.overrides import apply_override
+from netconf.config.paths import expand_home, suggest_file
+from netconf.config.reader import fill_message
+from netconf.config.schema import message_class
+from netconf.config.section import Section
+from netconf.config.syntax import parse_text
+from netconf.config.tree import Block, Place, printable
+
+MAX_FILE_BYTES = 16 * 2**20
+
+_CAFFE_FIELDS = {"net", "net_param", "train_net", "lr_policy", "max_iter", "input", "input_dim", "input_shape"}
+
+
+@dataclass(frozen=True)
+class Job:
+    conf: Section
+    path: Path
+
+    @property
+    def text(self) -> str:
+        """The job as it runs, with the overrides applied."""
+        return text_format.MessageToString(self.conf.message, as_utf8=True, use_short_repeated_primitives=True)
+
+
+def load_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
+    path = expand_home(path)
+    return parse_job(_read_text(path), path, overrides)
+
+
+def parse_job(text: str, path: Path, overrides: Sequence[str] = ()) -> Job:
+    """The job in `text`. `path` names it in messages, and its folder is searched for the files that the job names."""
+    tree = parse_text(text, printable(str(path)))
+    if not tree.entries:
+        raise InputError(f"{tree.origin}: the job is empty; expected at least neuralnet {{ layer {{ ... }} }}")
+    if _is_caffe(tree):
+        raise InputError(f"{tree.origin}: this is a Caffe net or solver, and Caffe files are not supported yet")
+    message, problems = message_class("JobProto")(), Problems()
+    for override in overrides:
+        with problems.collect():
+            apply_override(tree, override)
+    with problems.collect():
+        fill_message(message, tree)
+    problems.raise_any()
+    return Job(Section(message, tree, Place(), path.absolute().parent), path)
+
+
+def _read_text(path: Path) -> str:
+    name = printable(str(path))
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise InputError(f"{name}: no such file{suggest_file([path])}") from None
+    except IsADirectoryError:
+        raise InputError(f"{name}: expected a job file, found a folder") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot read it: {getattr(error, 'strerror', error)}") from None
+    if b"\0" in content:
+        raise InputError(f"{name}: expected a job in UTF-8 text, found a binary file or UTF-16 text")
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{name}: the file is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a job")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise InputError(f"{name}:{line}: expected UTF-8 text, found the byte {byte:#x}; save it as UTF-8") from None
+
+
+def _is_caffe(tree: Block) -> bool:
+    if tree.values("neuralnet"):
+        return False
+    layers = tree.blocks("layer") + tree.blocks("layers")
+    has_caffe_wiring = any(layer.values("top") or layer.values("bottom") for layer in layers)
+    return has_caffe_wiring or any(entry.name in _CAFFE_FIELDS for entry in tree.entries)

@@ -1,0 +1,30 @@
+"""Finds the files that a user names."""
+
+import difflib
+import os.path
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from netconf.config.tree import quote
+
+# Unlike Path's methods, these do not raise for an unknown user, an overlong name or an unreadable folder.
+exists = os.path.exists
+_expand_user = os.path.expanduser
+
+
+def expand_home(path: str | Path) -> Path:
+    return Path(_expand_user(path))
+
+
+def suggest_file(missing: Iterable[Path]) -> str:
+    """The end of a message about a file that is in none of these places: the nearest path that exists, if any."""
+    for path in missing:
+        first_missing = next((part for part in (path, *path.parents) if exists(part.parent)), path)
+        with suppress(OSError):
+            names = [sibling.name for sibling in first_missing.parent.iterdir() if sibling != first_missing]
+            if nearest := difflib.get_close_matches(first_missing.name, names, n=1):
+                found = first_missing.with_name(nearest[0])
+                whole = found / path.relative_to(first_missing)
+                return f"; did you mean {quote(str(whole if exists(whole) else found))}?"
+    return ""

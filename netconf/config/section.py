@@ -1,0 +1,79 @@
+"""The view through which the rest of netconf reads a job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from netconf.config.errors import InputError
+from netconf.config.paths import exists, expand_home, suggest_file
+from netconf.config.tree import Block, Place, quote
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Section:
+    """One message of a job, read-only, that knows where it was written.
+
+    Its fields are attributes. An enum reads as its name, a repeated field as a list, and a message as a Section, which
+    is empty if the job leaves it out.
+    """
+
+    message: Any
+    _block: Block
+    _place: Place
+    _job_folder: Path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self.message.DESCRIPTOR.fields_by_name:
+            raise AttributeError(name)
+        value = self._read(self.message.DESCRIPTOR.fields_by_name[name])
+        self.__dict__[name] = value  # The next access is a plain look-up.
+        return value
+
+    def __repr__(self) -> str:
+        return f"<Section {self.message.DESCRIPTOR.name} at {self._block.origin}>"
+
+    def has(self, field: str) -> bool:
+        """Whether the job writes the field, even if with its default value."""
+        if self.message.DESCRIPTOR.fields_by_name[field].is_repeated:
+            return len(getattr(self.message, field)) > 0
+        return self.message.HasField(field)
+
+    def written(self) -> list[str]:
+        return [field.name for field, _ in self.message.ListFields()]
+
+    def error(self, text: str, field: str | None = None, index: int = 0) -> InputError:
+        """An error located at the field's `index`-th value if that is written, and otherwise at this message."""
+        values = self._block.values(field) if field else []
+        culprit = values[index] if index < len(values) else self._block
+        return self._place.error(culprit.origin, text, field)
+
+    def find_file(self, field: str, index: int = 0) -> Path:
+        """The file or folder that a field names: in the working directory, or else beside the job file."""
+        value = getattr(self, field)
+        name = value[index] if value and isinstance(value, list) else value
+        if not name:
+            raise self.error("expected a path, found nothing", field, index)
+        path = expand_home(name)
+        candidates = [path, self._job_folder / path]
+        if found := next(filter(exists, candidates), None):
+            return found
+        folders = " or ".join(quote(str(folder)) for folder in dict.fromkeys([Path.cwd(), self._job_folder]))
+        where = "" if path.is_absolute() else f" in {folders}"
+        raise self.error(f"cannot find {quote(name)}{where}{suggest_file(candidates)}", field, index)
+
+    def _read(self, field: Any) -> Any:
+        value = getattr(self.message, field.name)
+        if field.message_type:
+            blocks = self._block.blocks(field.name)
+            if field.is_repeated:
+                return [self._child(field.name, *pair, index) for index, pair in enumerate(zip(value, blocks))]
+            return self._child(field.name, value, blocks[0] if blocks else Block(self._block.origin))
+        if field.enum_type:
+            by_number = field.enum_type.values_by_number
+            return [by_number[number].name for number in value] if field.is_repeated else by_number[value].name
+        return list(value) if field.is_repeated else value
+
+    def _child(self, name: str, message: Any, block: Block, index: int | None = None) -> Section:
+        return Section(message, block, self._place.enter(name, block, index), self._job_folder)
