@@ -39,6 +39,7 @@ def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
 
     # A layer's name may hold dots, so any dot may be the one that ends it.
     splits = [(path[: dot.start()], path[dot.end() :]) for dot in re.finditer(r"\.", path)]
+    splits = [(head, rest) for head, rest in splits if _STEP.fullmatch(rest.partition(".")[0])] or splits
     matches = [(head, rest) for head, rest in splits if head in layers or head.rpartition("@")[0] in layers]
     readings = [(head, rest) for head, rest in matches if _is_path(rest, _LAYER)]
     if len(readings) + _is_path(path, _JOB) > 1:

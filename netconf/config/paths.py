@@ -8,13 +8,14 @@ from pathlib import Path
 
 from netconf.config.tree import quote
 
-# Unlike Path's methods, these do not raise for an unknown user, an overlong name or an unreadable folder.
-exists = os.path.exists
-_expand_user = os.path.expanduser
+exists = os.path.exists  # Unlike Path.exists, it does not raise for an overlong name or an unreadable folder.
 
 
 def expand_home(path: str | Path) -> Path:
-    return Path(_expand_user(path))
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):  # There is no such user.
+        return Path(path)
 
 
 def suggest_file(missing: Iterable[Path]) -> str:

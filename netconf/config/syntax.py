@@ -67,7 +67,7 @@ class _Parser:
         return self._open.block
 
     def read_option(self) -> list[Scalar | Block]:
-        values = self._read_values("")
+        values = self._read_values("", self._source)
         if self._token != _END:
             raise self._unexpected("one value, or a list such as [1, 2]")
         return values
@@ -79,7 +79,7 @@ class _Parser:
             origin, name = self._origin(), self._read_name(until)
             if not self._accept(":") and self._token not in ("{", "<", "["):
                 raise self._unexpected(f"':' or '{{' after {quote(name)}", origin)
-            self._open.block.entries.append(Entry(origin, name, self._read_values(name)))
+            self._open.block.entries.append(Entry(origin, name, self._read_values(name, origin)))
             if self._token in (",", ";"):
                 self._advance()
 
@@ -94,26 +94,26 @@ class _Parser:
             raise self._unexpected(f"a field's name or {closer!r}" if closer else "a field's name")
         return self._advance()
 
-    def _read_values(self, name: str) -> list[Scalar | Block]:
+    def _read_values(self, name: str, name_origin: str) -> list[Scalar | Block]:
         if not self._accept("["):
-            return [self._read_value(name)]
+            return [self._read_value(name, name_origin)]
         values = []
         while not self._accept("]"):
-            values.append(self._read_value(name))
+            values.append(self._read_value(name, name_origin))
             if self._token != "]" and not self._accept(","):
                 raise self._unexpected("',' or ']'")
         return values
 
-    def _read_value(self, name: str) -> Scalar | Block:
+    def _read_value(self, name: str, name_origin: str) -> Scalar | Block:
         if self._token in _CLOSERS:
             return self._read_block(name)
         origin, quoted = self._origin(), self._token.startswith(_QUOTES)
         expected = f"a value for {quote(name)}" if name else "a value"
         if self._token == _END or self._token in _PUNCTUATION:
-            raise self._unexpected(expected)
+            raise self._unexpected(expected, name_origin)
         text = self._read_string() if quoted else self._advance()
         if not quoted and self._token in (":", "{"):
-            raise self._error(f"expected {expected}, found {quote(text + self._token)}", origin)
+            raise self._error(f"expected {expected}, found {quote(text + self._token)}", name_origin)
         return Scalar(origin, text, quoted if self._is_file else None)
 
     def _read_string(self) -> str:
