@@ -1,1 +1,30 @@
 """Train and run neural nets described in text."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from netconf.api.net import Net
+    from netconf.api.trainer import Trainer
+    from netconf.config.errors import Error, InputError, RunError
+    from netconf.layers.layer import Layer
+    from netconf.train.signals import Interrupted
+
+__all__ = ["Error", "InputError", "Interrupted", "Layer", "Net", "RunError", "Trainer"]
+
+_MODULES = {
+    "Error": "config.errors",
+    "InputError": "config.errors",
+    "Interrupted": "train.signals",
+    "Layer": "layers.layer",
+    "Net": "api.net",
+    "RunError": "config.errors",
+    "Trainer": "api.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `netconf --help` is instant."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'netconf' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"netconf.{_MODULES[name]}"), name)

@@ -36,9 +36,9 @@ def load_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
     return parse_job(_read_text(path), path, overrides)
 
 
-def parse_job(text: str, path: Path, overrides: Sequence[str] = ()) -> Job:
-    """The job in `text`. `path` names it in messages, and its folder is searched for the files that the job names."""
-    tree = parse_text(text, printable(str(path)))
+def parse_job(text: str, path: Path, overrides: Sequence[str] = (), label: str | None = None) -> Job:
+    """The job in `text`. Messages name `label` or else `path`, whose folder is searched for the files that it names."""
+    tree = parse_text(text, label or printable(str(path)))
     if not tree.entries:
         raise InputError(f"{tree.origin}: the job is empty; expected at least neuralnet {{ layer {{ ... }} }}")
     if _is_caffe(tree):

@@ -8,6 +8,7 @@ from typing import Any
 
 from netconf.config.errors import InputError
 from netconf.config.paths import exists, expand_home, suggest_file
+from netconf.config.schema import message_class
 from netconf.config.tree import Block, Place, quote
 
 
@@ -42,6 +43,11 @@ class Section:
 
     def written(self) -> list[str]:
         return [field.name for field, _ in self.message.ListFields()]
+
+    def empty(self, field: str) -> Section:
+        """What an entry of a repeated message field would be if nothing were written in it."""
+        kind = message_class(self.message.DESCRIPTOR.fields_by_name[field].message_type.name)
+        return self._child(field, kind(), Block(self._block.origin))
 
     def error(self, text: str, field: str | None = None, index: int = 0) -> InputError:
         """An error located at the field's `index`-th value if that is written, and otherwise at this message."""

@@ -1,0 +1,5 @@
+"""`python -m netconf`."""
+
+from netconf.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public Net and Trainer: they open any kind of file and wire the parts together."""

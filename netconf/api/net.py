@@ -1,0 +1,114 @@
+"""`netconf.Net`: forward and backward passes on NumPy arrays."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from netconf.api.devices import open_backend
+from netconf.api.opening import PathLike, as_list, open_job
+from netconf.api.weights import chosen_weights, load_weights
+from netconf.backends.backend import Backend
+from netconf.config.errors import InputError, suggest
+from netconf.data.batches import Batch
+from netconf.layers.arrays import as_numbers
+from netconf.layers.layer import Layer, Phase
+from netconf.layers.param import Param
+from netconf.net.graph import Graph, new_store
+from netconf.net.passes import checked_feed, input_shapes
+from netconf.net.requests import BackwardPass, ForwardPass, Request
+from netconf.net.wiring import PHASES
+from netconf.plan.tensor import Shape
+
+_CACHED_PASSES = 8
+
+
+class _Forwarded(NamedTuple):
+    """What `backward` needs to repeat the last forward pass."""
+
+    request: Request
+    done: ForwardPass
+    feed: dict[str, np.ndarray]
+    batches: dict[Layer, Batch]
+    tick: int
+
+
+class Net:
+    """One phase of a job. Arrays go in and come out in the job's axis order, (N, C, ...), and belong to the caller."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._lock = graph, graph.store.lock
+        self.layers: dict[str, Layer] = {layer.name: layer for layer in graph.layers}
+        self.params: dict[str, Param] = graph.params
+        self._shapes = {name: blob.shape for name, blob in graph.blobs.items()}
+        self._forward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(ForwardPass, graph))
+        self._backward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(BackwardPass, graph))
+        self._last: _Forwarded | None = None
+
+    @classmethod
+    def from_file(
+        cls,
+        path: PathLike,
+        phase: Phase = "test",
+        weights: PathLike | Sequence[PathLike] | None = None,
+        device: str | Backend = "auto",
+        threads: int | None = None,
+        overrides: Sequence[str] = (),
+    ) -> Self:
+        """Opens a job or a checkpoint. Without `weights` it loads the checkpoint's, or the job's `checkpoint_path`."""
+        if phase not in list(PHASES):
+            raise InputError(f"unknown phase {phase!r}{suggest(str(phase), PHASES)}")
+        opened = open_job(path, overrides)
+        job = opened.job.conf
+        graph = Graph(job, phase, new_store(job, open_backend(device, job, threads)))
+        load_weights(graph, chosen_weights(opened, weights))
+        return cls(graph)
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """Each blob's shape, for the inputs of the last `forward` or else those of the job."""
+        return dict(self._last.done.shapes if self._last else self._shapes)
+
+    def forward(
+        self, inputs: Mapping[str, Any] | None = None, outputs: Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Computes the blobs named in `outputs`, or else the last ones that the inputs given allow.
+
+        A data layer that is not fed reads its next batch. Its labels are fed as "label".
+        """
+        with self._lock:
+            feed = checked_feed(self._graph, {} if inputs is None else inputs)
+            wanted = None if outputs is None else tuple(map(self._blob_name, as_list(outputs)))
+            request = Request(tuple(input_shapes(self._graph, feed).items()), frozenset(feed), wanted)
+            forward = self._forward_pass(request)
+            batches = [layer.batches.next() for layer in forward.readers]
+            tick = self._last.tick + 1 if self._last else 0
+            forward.run(feed, batches, tick)
+            kept = {name: array.copy() for name, array in feed.items()}
+            self._last = _Forwarded(request, forward, kept, dict(zip(forward.readers, batches)), tick)
+            return forward.results()
+
+    def backward(self, gradients: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
+        """The inputs' gradients for the last `forward`, given those of any blobs. Losses add their own.
+
+        Each parameter's `gradient` is set too. The forward pass is repeated, with the same inputs and random draws,
+        so that `forward` alone keeps nothing for it.
+        """
+        if not isinstance(gradients, Mapping | None):
+            raise InputError(f"expected a dict of gradients by blob name, found {type(gradients).__name__}")
+        with self._lock:
+            if (last := self._last) is None:
+                raise InputError("backward needs a forward pass first")
+            seeds = {self._blob_name(k): as_numbers(v, f"the gradient of {k!r}") for k, v in (gradients or {}).items()}
+            backward = self._backward_pass(last.request, tuple(seeds))
+            backward.seed(seeds)
+            batches = [last.batches.get(layer) or layer.batches.next() for layer in backward.readers]
+            backward.run(last.feed, batches, last.tick)
+            self._graph.store.last_gradients = backward.program, backward.gradients
+            return backward.results()
+
+    def _blob_name(self, name: object) -> str:
+        if not isinstance(name, str) or name not in self._shapes:
+            raise InputError(f"the net has no blob named {name!r}{suggest(str(name), self._shapes)}")
+        return name

@@ -1,0 +1,169 @@
+"""`netconf.Trainer`: a job's training, a step at a time or as a whole run."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from netconf.api.devices import open_backend
+from netconf.api.net import Net
+from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_newest_run
+from netconf.api.weights import chosen_weights, load_weights, open_weights
+from netconf.backends.backend import Backend
+from netconf.config.errors import InputError, Problems, RunError
+from netconf.config.tree import printable
+from netconf.net.graph import Graph
+from netconf.net.passes import checked_feed
+from netconf.report.notes import say, showing_notes
+from netconf.report.terminal import progress_reporter
+from netconf.train.checkpoint import write_checkpoint
+from netconf.train.evaluator import Evaluator
+from netconf.train.loop import Listener, Loop
+from netconf.train.parts import build_parts, no_test_data
+from netconf.train.runs import Run, Workspace
+from netconf.train.state import capture, restore
+
+
+class Trainer:
+    def __init__(self, opened: Opened, backend: Backend, workspace: Workspace) -> None:
+        self._job, self._overrides, self._workspace, self._run = opened.job, opened.overrides, workspace, opened.run
+        self._learner, self._evaluators = build_parts(opened.job.conf, backend)
+        self._lock = self._learner.graph.store.lock
+        self._checkpoint: Path | None = None
+        self._evaluations: Mapping[str, dict[str, float]] = {}
+        self.net = Net(self._learner.graph)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: PathLike,
+        device: str | Backend = "auto",
+        workspace: PathLike | None = None,
+        weights: PathLike | Sequence[PathLike] | None = None,
+        resume: bool | PathLike = False,
+        overrides: Sequence[str] = (),
+        threads: int | None = None,
+        fresh: Sequence[str] = (),
+    ) -> Self:
+        """Opens a job or a checkpoint. `resume` continues the job's newest run, or the checkpoint at that path.
+
+        The layers named in `fresh` are not loaded from the weights.
+        """
+        opened = open_job(path, overrides)
+        space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
+        if resume and (weights or fresh):
+            raise InputError("expected either resume, which restores everything, or weights to start from; found both")
+        if resume is True:
+            opened = with_newest_run(opened, space)
+        trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
+        if not resume:
+            load_weights(trainer._learner.graph, chosen_weights(opened, weights), as_list(fresh))
+        elif checkpoint := opened.checkpoint if resume is True else open_weights(as_path(resume, "resume")):
+            restore(trainer._learner, checkpoint)
+            trainer._checkpoint = checkpoint.path
+            logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
+        else:
+            raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
+        return trainer
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Where training stands: what `run` returns and `netconf train --json` prints."""
+        return {
+            "step": self._learner.step,
+            "run": self._run and str(self._run.folder),
+            "checkpoint": self._checkpoint and str(self._checkpoint),
+            "device": self._learner.graph.backend.name,
+            "train": self._learner.reported,
+            **self._evaluations,
+        }
+
+    def step(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
+        """One update. Returns the batch's metrics from before it."""
+        with self._lock:
+            self._learner.advance({} if inputs is None else checked_feed(self._learner.graph, inputs))
+            return self._learner.take_metrics()[-1].values()
+
+    def test(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
+        """The test net's metrics with the present weights: on its data layer, or on `inputs`."""
+        with self._lock:
+            graph = self._learner.graph
+            if "test" not in self._evaluators:
+                if inputs is None:
+                    raise no_test_data(graph.job)
+                self._evaluators["test"] = Evaluator(Graph(graph.job, "test", graph.store))
+            evaluator = self._evaluators["test"]
+            if inputs is None:
+                return evaluator.evaluate(self._learner.step)
+            return evaluator.evaluate_feed(checked_feed(evaluator.graph, inputs))
+
+    def run(self) -> dict[str, Any]:
+        """The rest of the job, with progress, TensorBoard events and checkpoints. Ctrl-C and SIGTERM write one too."""
+        with self._lock, showing_notes(), contextlib.ExitStack() as stack:
+            learner, job = self._learner, self._job.conf
+            evaluators = [each for each in self._evaluators.values() if each.enabled]
+            self._prepare(evaluators)
+            run = self._open_run(stack)
+            say(f"Training {printable(job.name or self._job.path.name)} on {learner.graph.backend.description}")
+            say(f"Curves: tensorboard --logdir {printable(str(self._workspace.folder))}")
+            listeners = self._listeners(run, evaluators)
+            for listener in listeners:
+                stack.callback(listener.close)
+            loop = Loop(learner, evaluators, listeners, lambda: self._save(run, listeners))
+            self._evaluations = loop.evaluations
+            loop.run()
+            return self.summary
+
+    def _prepare(self, evaluators: Sequence[Evaluator]) -> None:
+        """Finds all bad input before anything is written."""
+        graph, problems = self._learner.graph, Problems()
+        if not graph.job.has("train_steps"):
+            problems.add(graph.job.error("expected train_steps, the number of steps to train, found none"))
+        for entry in graph.entries.values():
+            if entry not in graph.data_layers:
+                problems.add(
+                    entry.spec.error("a run needs a data layer such as kRecordInput; feed kInput with Trainer.step")
+                )
+        for part in (*evaluators, self._learner):
+            with problems.collect():
+                part.prepare()
+        problems.raise_any()
+
+    def _open_run(self, stack: contextlib.ExitStack) -> Run:
+        try:
+            self._run = self._run or self._workspace.new_run()
+            stack.enter_context(self._run.held())
+            self._run.describe(self._job, self._overrides)
+        except OSError as error:
+            folder = printable(str(self._workspace.folder))
+            raise InputError(
+                f"cannot write to the workspace {folder}: {error.strerror}; choose one with --workspace"
+            ) from None
+        return self._run
+
+    def _listeners(self, run: Run, evaluators: Sequence[Evaluator]) -> list[Listener]:
+        from netconf.report.tensorboard import TensorBoardReporter
+
+        learner, job = self._learner, self._job.conf
+        phases = ["train", *(evaluator.graph.phase for evaluator in evaluators)]
+        batch = learner.graph.data_layers[0].declared_shape[0]
+        return [
+            TensorBoardReporter(run.folder, phases, learner.step, learner.rate_at),
+            progress_reporter(learner.step, job.train_steps, batch, every_report=job.disp_freq > 0),
+        ]
+
+    def _save(self, run: Run, listeners: Sequence[Listener]) -> None:
+        if (path := run.checkpoint_path(self._learner.step)) == self._checkpoint:
+            return
+        arrays, progress = capture(self._learner, self._job)
+        for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
+            raise RunError(
+                f"training diverged: {name!r} is not finite at step {progress.step}; try a lower learning rate"
+            )
+        write_checkpoint(path, arrays, progress)
+        self._checkpoint = path
+        for listener in listeners:
+            listener.on_checkpoint(path)

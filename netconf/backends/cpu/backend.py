@@ -1,0 +1,119 @@
+"""Lowers a plan's operations to stages of kernel launches, places their buffers, and binds it all into one table."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from netconf.backends.backend import Backend, Program
+from netconf.backends.cpu.compiler import address_of
+from netconf.backends.cpu.convolution import lower_convolution
+from netconf.backends.cpu.kernel import Argument, Launch, Shared, Stage
+from netconf.backends.cpu.maps import lower_map
+from netconf.backends.cpu.matmul import lower_matmul
+from netconf.backends.cpu.target import Target, host_target, instruction_set
+from netconf.backends.cpu.threads import run_tasks
+from netconf.backends.host import HostMemory, check_memory, usable_cores
+from netconf.plan.fuse import optimise
+from netconf.plan.memory import ALIGNMENT, Usage, arena_bytes, padded_size, persistent_bytes, place
+from netconf.plan.ops import Convolution, Map, MatMul, Op, Origin
+from netconf.plan.plan import Plan
+from netconf.plan.prune import inputs_of
+from netconf.plan.tensor import Buffer
+
+
+def _aligned(nbytes: int) -> np.ndarray:
+    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
+
+
+def lower(target: Target, op: Op) -> Iterator[Stage]:
+    match op:
+        case Map():
+            return lower_map(target, op)
+        case MatMul():
+            return lower_matmul(target, op)
+        case Convolution():
+            return lower_convolution(target, op)
+    raise NotImplementedError(op)
+
+
+def _usage(stage: Stage) -> Usage:
+    buffers = [buffer for launch in stage for buffer in launch.buffers]
+    return Usage(buffers, stage[0].overwrites if len(stage) == 1 else {})
+
+
+class CpuBackend(HostMemory, Backend):
+    name = "cpu"
+
+    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        self.threads, self.target = threads or usable_cores(), target or host_target()
+        count = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        self.description = f"the CPU ({instruction_set(self.target.features)}, {count})"
+        self._arrays: dict[Buffer, np.ndarray] = {}
+
+    def array(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self._arrays and buffer.fill:
+            check_memory(buffer.nbytes, fixed=buffer.nbytes)
+            buffer.fill(memory := _aligned(padded_size(buffer))[: buffer.nbytes].view(buffer.dtype))
+            self._arrays[buffer] = memory
+        return self._arrays[buffer]
+
+    def compile(self, plan: Plan) -> Program:
+        ops = optimise(plan)
+        inputs = inputs_of(ops, plan.results)
+        fixed = persistent_bytes(ops, present=self._arrays)
+        check_memory(fixed + arena_bytes(ops, inputs, plan.results), fixed)  # before any index table is made
+        return CpuProgram(self, ops, inputs, plan.results)
+
+
+class CpuProgram(HostMemory, Program):
+    def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
+        self._backend, self.inputs = backend, inputs
+        lowered = [list(lower(backend.target, op)) for op in ops]
+        self._stages = [stage for stages in lowered for stage in stages]  # also keeps the index tables alive
+        self._origins = [(op.origin, len(stages)) for op, stages in zip(ops, lowered)]
+
+        offsets, nbytes = place([_usage(stage) for stage in self._stages], inputs, results)
+        check_memory(nbytes, fixed=0)
+        arena = _aligned(nbytes)
+        self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
+
+        launches = [launch for stage in self._stages for launch in stage]
+        self._arguments = [np.array([self._word(a) for a in launch.arguments], np.int64) for launch in launches]
+        self._tasks = np.concatenate([np.empty((0, 3), np.int64), *map(self._task_rows, launches, self._arguments)])
+        self._bounds = np.cumsum([0, *(sum(launch.tasks for launch in stage) for stage in self._stages)])
+        threads = min(backend.threads, np.diff(self._bounds).max(initial=1))
+        self._counters = np.zeros((threads + 1, len(self._stages) + 16), np.int64)  # rows share no cache line
+
+    def array(self, buffer: Buffer) -> np.ndarray:
+        return self._backend.array(buffer) if buffer.persistent else self._arrays[buffer]
+
+    def _word(self, argument: Argument) -> int:
+        match argument:
+            case Shared(buffer) | (Buffer() as buffer):
+                return self.array(buffer).ctypes.data
+            case np.ndarray():
+                return argument.ctypes.data
+            case float():
+                with np.errstate(over="ignore"):
+                    return int(np.float32(argument).view(np.uint32))
+        return argument
+
+    def _task_rows(self, launch: Launch, arguments: np.ndarray) -> np.ndarray:
+        rows = np.empty((launch.tasks, 3), np.int64)
+        rows[:, :2] = address_of(launch.variant, self._backend.target), arguments.ctypes.data
+        rows[:, 2] = np.arange(launch.tasks)
+        return rows
+
+    def run(self) -> None:
+        run_tasks(self._tasks, self._bounds, self._counters)
+
+    def profile(self) -> list[tuple[Origin, float]]:
+        times, first = [], 0
+        for origin, count in self._origins:
+            start = time.perf_counter()
+            run_tasks(self._tasks, self._bounds[first : first + count + 1], self._counters)
+            times.append((origin, time.perf_counter() - start))
+            first += count
+        return times

@@ -1,0 +1,40 @@
+"""The instruction set that kernels are made for, and the register tiles that suit it."""
+
+from typing import NamedTuple
+
+from llvmlite import binding
+from numba import config
+
+
+class Target(NamedTuple):
+    cpu: str
+    features: str
+    lanes: int  # floats in a vector
+    tile_rows: tuple[int, ...]  # of a product's tile that is one, two, ... vectors wide
+
+    @property
+    def widest(self) -> int:
+        """The columns of the widest tile."""
+        return len(self.tile_rows) * self.lanes
+
+
+# A tile's sums, one row of its right operand and one broadcast value must all fit in the registers.
+SHAPES = {
+    "AVX-512": (16, (10, 10, 8, 6)),
+    "AVX2": (8, (10, 6)),
+    "NEON": (4, (10, 10, 7, 5)),
+    "SSE": (4, (10, 5)),
+}
+
+
+def instruction_set(features: str) -> str:
+    for feature, name in (("+avx512f", "AVX-512"), ("+avx", "AVX2"), ("+sse2", "SSE")):
+        if feature in features.split(","):
+            return name
+    return "NEON" if binding.get_process_triple().startswith(("aarch64", "arm64")) else "SSE"
+
+
+def host_target() -> Target:
+    """This machine, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name a narrower one."""
+    features = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return Target(config.CPU_NAME or binding.get_host_cpu_name(), features, *SHAPES[instruction_set(features)])

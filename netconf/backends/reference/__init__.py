@@ -1,0 +1,1 @@
+"""Plain NumPy, in float32 or float64: the judge of the other back ends."""

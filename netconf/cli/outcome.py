@@ -1,0 +1,44 @@
+"""How a command ends: its JSON, its message and its exit status."""
+
+import json
+import math
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from netconf.config.errors import Error, InputError
+from netconf.report.notes import showing_notes
+
+
+def _json_safe(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _json_safe(each) for key, each in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _status(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "signal_number", signal.SIGINT)
+    return 2 if isinstance(error, InputError | MemoryError) else 1
+
+
+@contextmanager
+def outcome(as_json: bool) -> Iterator[dict[str, Any]]:
+    """Yields the command's result, to be filled in. With `as_json` it is printed, after a failure too."""
+    result: dict[str, Any] = {}
+    status = 0
+    try:
+        with showing_notes():
+            yield result
+    except (Error, KeyboardInterrupt, MemoryError) as error:
+        message = "out of memory" if isinstance(error, MemoryError) else str(error) or "interrupted"
+        result["error"], status = message, _status(error)
+        for problem in getattr(error, "problems", [message]):
+            click.echo(f"error: {problem}" if status < 128 else problem.capitalize() + ".", err=True)
+    if as_json:
+        click.echo(json.dumps(_json_safe(result)))
+    click.get_current_context().exit(status)

@@ -1,0 +1,117 @@
+"""Where values enter a net: from Python, or from a source of records."""
+
+import functools
+
+import numpy as np
+
+from netconf.config.errors import InputError
+from netconf.config.section import Section
+from netconf.data.batches import Batches, RecordOrder
+from netconf.data.formats import open_source, read_statistic, shuffles
+from netconf.data.source import Source
+from netconf.layers.arrays import check_labels
+from netconf.layers.layer import Blob, Context, Layer
+from netconf.layers.registry import serves
+from netconf.plan.expr import Kind, Term, cast
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Shape, Tensor
+
+
+class Entry(Layer):
+    """A layer without sources, whose output can be fed from Python in any shape of its rank."""
+
+    source_count = (0, 0)
+    fed_shape: Shape | None = None
+
+    @property
+    def declared_shape(self) -> Shape:
+        raise NotImplementedError
+
+    def setup(self) -> None:
+        self.add_output(self.fed_shape or self.declared_shape)
+
+
+@serves("kInput")
+class Input(Entry):
+    conf_field = "input_conf"
+
+    @property
+    def declared_shape(self) -> Shape:
+        self.required("shape")
+        return tuple(self.conf.shape)
+
+
+@serves("kRecordInput")
+class RecordInput(Entry):
+    """The records reach the device as they are stored, and are normalised there."""
+
+    conf_field = "store_conf"
+
+    def __init__(self, spec: Section, context: Context) -> None:
+        super().__init__(spec, context)
+        self._statistics: dict[str, Tensor] = {}
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return open_source(self.conf, self.context.phase)
+
+    @functools.cached_property
+    def _source_if_any(self) -> Source | None:
+        """A job that writes its shape can be checked, timed and fed from Python without its files."""
+        try:
+            return self.source
+        except InputError:
+            if self.conf.shape:
+                return None
+            raise
+
+    @property
+    def declared_shape(self) -> Shape:
+        self.required("batchsize")
+        return sum(self.conf.batchsize), *(self.conf.shape or self.source.shape)  # SINGA lists one for each worker
+
+    def setup(self) -> None:
+        super().setup()
+        source, (batch, channels, *_) = self._source_if_any, self.y.shape
+        for field in ("mean_value", "std_value"):
+            if (count := len(getattr(self.conf, field))) not in (0, 1, self.declared_shape[1]):
+                raise self.conf.error(
+                    f"expected one value, or one for each of {channels} channels, found {count}", field
+                )
+        label_shape = source.label_shape if source else () if self.conf.has_label else None
+        if label_shape is not None:
+            self.outputs[0].labels = Blob(f"{self.name}.label", Tensor.new((batch, *label_shape)))
+
+    def _statistic(self, name: str, neutral: float) -> Term:
+        """The mean or the std: for each element, for each channel, or one number."""
+        values = getattr(self.conf, f"{name}_value") or [neutral]
+        if not self.conf.has(f"{name}_file") and len(values) == 1:
+            return values[0]
+        if name not in self._statistics:
+            from_file = self.conf.has(f"{name}_file")
+            array = read_statistic(self.conf, f"{name}_file", self.source) if from_file else np.array(values)
+            self._statistics[name] = Tensor.new((1, *array.shape)).persistent(lambda: array)
+        return self._statistics[name]
+
+    def compute_feature(self, plan: Plan) -> None:
+        self.raw = Tensor.row_major(self.y.shape, np.dtype(self.source.dtype).name)
+        plan.assign(self.y, (cast(self.raw, Kind.FLOAT) - self._statistic("mean", 0)) / self._statistic("std", 1))
+
+    @functools.cached_property
+    def batches(self) -> Batches:
+        """The endless stream of this layer's batches."""
+        self.load()
+        shuffle = shuffles(self.conf, self.source) and (self.training or self.conf.has("shuffle"))
+        order = RecordOrder(self.source.count, shuffle, self.context.seed, self.conf.random_skip)
+        return Batches(self.source, order, self.declared_shape[0])
+
+    def load(self) -> None:
+        """Reads the whole source, and checks its labels against the layers that will use them."""
+        source, labels = self.source, self.outputs[0].labels
+        try:
+            source.load()
+            if labels and labels.classifier and source.labels is not None:
+                reader, classes = labels.classifier
+                check_labels(source.labels, classes, source.name, reader.name)
+        except InputError as error:
+            raise self.conf.error(str(error)) from None

@@ -1,0 +1,83 @@
+"""Layers that combine several sources."""
+
+import itertools
+import math
+
+from netconf.layers.layer import Layer
+from netconf.layers.registry import serves
+from netconf.plan.expr import Term
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Tensor
+
+_TERMS_IN_A_FORMULA = 16
+
+
+@serves("kEltwise")
+class Eltwise(Layer):
+    conf_field = "eltwise_conf"
+    source_count = (2, math.inf)
+
+    def setup(self) -> None:
+        for i, source in enumerate(self.sources):
+            if source.shape != self.x.shape:
+                raise self.source_error(f"the shape {self.x.shape} of {self.sources[0].name!r}", i)
+        self.is_sum, self.factors = self.conf.operation == "SUM", self.conf.coeff or [1] * len(self.sources)
+        if self.conf.coeff and not self.is_sum:
+            raise self.conf.error(f"expected operation: SUM, found {self.conf.operation}", "coeff")
+        if len(self.factors) != len(self.sources):
+            raise self.conf.error(
+                f"expected {len(self.sources)} values, one a source, found {len(self.factors)}", "coeff"
+            )
+        self.add_output(self.x.shape)
+
+    def _combined(self, plan: Plan, terms: list[Term]) -> Term:
+        combine = sum if self.is_sum else math.prod
+        while len(terms) > _TERMS_IN_A_FORMULA:
+            terms = [plan.store(combine(terms[:_TERMS_IN_A_FORMULA])), *terms[_TERMS_IN_A_FORMULA:]]
+        return combine(terms)
+
+    def compute_feature(self, plan: Plan) -> None:
+        plan.assign(self.y, self._combined(plan, [f * source.tensor for f, source in zip(self.factors, self.sources)]))
+
+    def compute_gradient(self, plan: Plan) -> None:
+        dy, xs = plan.gradient(self.y), [source.tensor for source in self.sources]
+        for i, (x, factor) in enumerate(zip(xs, self.factors)):
+            if self.is_sum:
+                plan.add_gradient(x, dy if factor == 1 else factor * dy)
+            else:
+                plan.add_gradient(x, self._combined(plan, [dy, *xs[:i], *xs[i + 1 :]]))
+
+
+@serves("kConcate")
+class Concate(Layer):
+    conf_field = "concate_conf"
+    source_count = (1, math.inf)
+
+    def setup(self) -> None:
+        conf, dim, shape = self.conf, self.conf.concate_dim, self.x.shape
+        if not conf.written():
+            text = "expected concate_conf { concate_dim: 1 } to join channels, or 0 to join batches; found neither"
+            raise self.spec.error(text)
+        if conf.has("num_concates") and conf.num_concates != len(self.sources):
+            raise conf.error(
+                f"expected {len(self.sources)}, the number of sources, found {conf.num_concates}", "num_concates"
+            )
+        if dim >= len(shape):
+            raise conf.error(f"expected an axis of the shape {shape}, found {dim}", "concate_dim")
+        for i, source in enumerate(self.sources):
+            if len(source.shape) != len(shape) or (*source.shape[:dim], shape[dim], *source.shape[dim + 1 :]) != shape:
+                raise self.source_error(f"the shape {shape} of {self.sources[0].name!r}, apart from axis {dim}", i)
+        self.add_output((*shape[:dim], sum(source.shape[dim] for source in self.sources), *shape[dim + 1 :]))
+
+    def _parts(self, whole: Tensor) -> list[Tensor]:
+        dim = self.conf.concate_dim
+        lengths = [source.shape[dim] for source in self.sources]
+        return [whole.narrow(dim, start, n) for start, n in zip(itertools.accumulate(lengths, initial=0), lengths)]
+
+    def compute_feature(self, plan: Plan) -> None:
+        for source, part in zip(self.sources, self._parts(self.y)):
+            plan.assign(part, source.tensor)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        for source, part in zip(self.sources, self._parts(plan.gradient(self.y))):
+            plan.add_gradient(source.tensor, part)

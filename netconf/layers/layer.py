@@ -1,0 +1,157 @@
+"""The base of all layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+from netconf.config.errors import InputError, Problems
+from netconf.config.section import Section
+from netconf.layers.param import Param, ParamStore, Role
+from netconf.plan.expr import Term
+from netconf.plan.plan import Plan
+from netconf.plan.random import RandomStream
+from netconf.plan.tensor import MAX_ELEMENTS, Shape, Tensor
+
+Phase: TypeAlias = Literal["train", "validation", "test"]
+
+
+@dataclass(eq=False)
+class Blob:
+    """A named tensor that passes between layers."""
+
+    name: str
+    tensor: Tensor
+    labels: Blob | None = None  # a data layer carries them beside its output
+    classifier: tuple[Layer, int] | None = None  # if these are labels: who reads them, and how many classes it has
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+
+class Metric(NamedTuple):
+    """A mean, kept as a total and a count so that batches of any size combine exactly."""
+
+    total: Term
+    samples: int
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all layers of one net share."""
+
+    phase: Phase
+    seed: int
+    params: ParamStore
+    clock: Tensor  # the seed and the number of the pass, for random draws
+
+
+class Layer:
+    """One node of a net.
+
+    `setup` runs whenever the shapes of the sources change. `compute_feature` and `compute_gradient` then record
+    operations in a plan, once; it is the plan that runs for each batch.
+    """
+
+    conf_field: ClassVar[str | None] = None  # the field of LayerProto that holds the settings
+    source_count: ClassVar[tuple[int, float]] = (1, 1)  # the least and the most
+    label_source: ClassVar[int | None] = None  # which source is read for its labels
+    is_loss: ClassVar[bool] = False  # whether the output is part of the objective
+
+    def __init__(self, spec: Section, context: Context) -> None:
+        self.spec, self.context = spec, context
+        self.name: str = spec.name
+        self.type: str = spec.type
+        self.conf: Section = getattr(spec, self.conf_field) if self.conf_field else spec
+        self.random = RandomStream(context.clock, self.name)
+        self.sources: list[Blob] = []
+        self.outputs: list[Blob] = []
+        self.params: list[Param] = []
+        self.metrics: dict[str, Metric] = {}  # filled by `compute_feature`
+
+    def __repr__(self) -> str:
+        return f"<{self.type} layer {self.name!r}>"
+
+    def setup(self) -> None:
+        """Checks the sources' shapes, and declares the output and the parameters."""
+        self.add_output(self.x.shape)
+
+    def compute_feature(self, plan: Plan) -> None:
+        """Records how the output follows from the sources."""
+
+    def compute_gradient(self, plan: Plan) -> None:
+        """Records what the output's gradient adds to those of the sources and parameters. Unused parts are pruned."""
+
+    def connect(self, sources: Sequence[Blob]) -> None:
+        """Sets the layer up for these sources, with the checks that all layers share."""
+        self._check_spec(len(sources))
+        self.sources, self.outputs, self.params = list(sources), [], []
+        self.setup()
+        if len(self.spec.param) > len(self.params):
+            text = f"expected at most {len(self.params)} param entries, found {len(self.spec.param)}"
+            raise self.spec.error(text, "param", len(self.params))
+
+    def _check_spec(self, source_count: int) -> None:
+        problems, (least, most) = Problems(), self.source_count
+        if not least <= source_count <= most:
+            expected = least if least == most else f"at least {least}" if most == math.inf else f"{least} to {most}"
+            noun = "source" if expected == 1 else "sources"
+            problems.add(self.spec.error(f"{self.type} expects {expected} {noun}, found {source_count}", "srclayers"))
+        for field in self.spec.written():
+            if field.endswith("_conf") and field != self.conf_field and getattr(self.spec, field).written():
+                instead = f"expected {self.conf_field}" if self.conf_field else "it has no settings"
+                problems.add(self.spec.error(f"does not apply to {self.type}; {instead}", field))
+        problems.raise_any()
+
+    @property
+    def training(self) -> bool:
+        return self.context.phase == "train"
+
+    @property
+    def x(self) -> Tensor:
+        """The first source."""
+        return self.sources[0].tensor
+
+    @property
+    def y(self) -> Tensor:
+        """The first output."""
+        return self.outputs[0].tensor
+
+    def add_output(self, shape_or_alias: Sequence[int] | Tensor) -> Blob:
+        """Declares an output. One that is an alias of a source needs no operations, forward or back."""
+        tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
+        self._check_size("the output", tensor.shape)
+        self.outputs.append(Blob(self.name, tensor))
+        return self.outputs[-1]
+
+    def add_param(self, role: Role, shape: Shape, layout: Shape | None = None) -> Param:
+        """Declares the next parameter. Users see `shape`; the layer works with the same values in `layout`."""
+        self._check_size(f"the {role.name}", shape)
+        self.params.append(self.context.params.declare(self.spec, len(self.params), role, shape, layout or shape))
+        return self.params[-1]
+
+    def add_channel_param(self, role: Role, channels: int) -> Param:
+        """A parameter that, in a formula, lines up with axis 1."""
+        return self.add_param(role, (channels,), (1, channels))
+
+    def _check_size(self, what: str, shape: Shape) -> None:
+        if (size := math.prod(shape)) > MAX_ELEMENTS:
+            found = f"{shape} has {size:,} ({4 * size / 1e9:,.1f} GB of memory)"
+            raise self.spec.error(f"{what} is too large: expected at most {MAX_ELEMENTS:,} values, but {found}")
+
+    def required(self, field: str) -> int:
+        """A setting that has no default."""
+        if not self.conf.has(field):
+            raise self.spec.error(f"{self.type} needs {self.conf_field} {{ {field}: ... }}, found none")
+        return getattr(self.conf, field)
+
+    def source_error(self, expected: str, index: int = 0) -> InputError:
+        source = self.sources[index]
+        return self.spec.error(f"expected {expected}, but {source.name!r} has shape {source.shape}", "srclayers", index)
+
+    def expect_rank(self, least: int, most: float, description: str) -> None:
+        if not least <= self.x.rank <= most:
+            raise self.source_error(f"a source of shape {description}")

@@ -1,0 +1,94 @@
+"""One phase's net: its layers in running order, set up for some input shapes."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from netconf.backends.backend import Backend
+from netconf.config.errors import Problems
+from netconf.config.section import Section
+from netconf.layers.inputs import Entry, RecordInput
+from netconf.layers.layer import Blob, Context, Layer, Phase
+from netconf.layers.param import Param, ParamStore, check_sharing
+from netconf.layers.registry import layer_classes
+from netconf.net.wiring import layers_in, wire
+from netconf.plan.ops import Origin
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Shape, Tensor
+
+
+def new_store(job: Section, backend: Backend) -> ParamStore:
+    return ParamStore(backend, job.seed, {spec.name: spec for spec in layers_in(job, "train")})
+
+
+class Graph:
+    """Building one infers every shape and finds every fault, and allocates nothing."""
+
+    def __init__(self, job: Section, phase: Phase, store: ParamStore) -> None:
+        self.job, self.phase, self.store, self.backend = job, phase, store, store.backend
+        self.clock = Tensor.new((2,), "uint32")
+        context, problems = Context(phase, job.seed, store, self.clock), Problems()
+        self.sources = {layer_classes()[s.type](s, context): names for s, names in wire(job, phase, problems)}
+        self.layers: list[Layer] = list(self.sources)
+        self.entries = {layer.name: layer for layer in self.layers if isinstance(layer, Entry)}
+        self.blobs: dict[str, Blob] = {}
+        self._set_up(self.layers, problems)
+        problems.raise_any()
+        for param in self.params.values():
+            with problems.collect():
+                check_sharing(param)
+        problems.raise_any()
+
+    @property
+    def params(self) -> dict[str, Param]:
+        return {param.name: param for layer in self.layers for param in layer.params}
+
+    @property
+    def owners(self) -> list[Param]:
+        """The parameters that hold values, each once."""
+        return list(dict.fromkeys(param.owner for param in self.params.values()))
+
+    @property
+    def data_layers(self) -> list[RecordInput]:
+        return [layer for layer in self.entries.values() if isinstance(layer, RecordInput)]
+
+    def reshape(self, shapes: Mapping[str, Shape], needed: Collection[Layer] | None = None) -> None:
+        """Sets the layers up for inputs of these shapes. Other inputs keep theirs, apart from following the batch size.
+
+        A layer that is not `needed` may fail; it then has no output until the next call.
+        """
+        batches = {self.entries[name].declared_shape[0]: shape[0] for name, shape in shapes.items()}
+        for name, entry in self.entries.items():
+            batch, *sample = entry.declared_shape
+            entry.fed_shape = shapes.get(name, (batches.get(batch, batch), *sample))
+        self._set_up(self.layers if needed is None else needed, problems := Problems())
+        problems.raise_any()
+
+    def _set_up(self, needed: Collection[Layer], problems: Problems) -> None:
+        self.blobs, needed = {}, set(needed)
+        for layer, names in self.sources.items():
+            if all(name in self.blobs for name in names):  # otherwise the fault lies earlier
+                with (problems if layer in needed else Problems()).collect():
+                    layer.connect([self.blobs[name] for name in names])
+                    self.blobs |= {blob.name: blob for blob in layer.outputs}
+
+    def leading_to(self, names: Iterable[str]) -> list[Layer]:
+        """The layers that these blobs depend on, in running order."""
+        wanted, found = set(names), []
+        for layer in reversed(self.layers):
+            if layer.name in wanted:
+                wanted.update(self.sources[layer])
+                found.append(layer)
+        return found[::-1]
+
+    def record_forward(self, plan: Plan, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            plan.origin = Origin(layer.name, "forward")
+            layer.compute_feature(plan)
+
+    def record_backward(self, plan: Plan, layers: list[Layer]) -> None:
+        """Losses add their own gradients to any that the plan already holds."""
+        for layer in reversed(layers):
+            plan.origin = Origin(layer.name, "backward")
+            if layer.is_loss:
+                plan.add_gradient(layer.y, 1)
+            if any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
+                layer.compute_gradient(plan)

@@ -1,0 +1,84 @@
+"""A net's metrics. Each pass leaves one row of them on the device, and the host fetches rows only when it reports."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from netconf.data.batches import Batch
+from netconf.layers.layer import Layer, Metric
+from netconf.net.graph import Graph
+from netconf.net.passes import Pass
+from netconf.plan.tensor import Tensor
+
+_ROWS = 1024
+
+
+def named_metrics(layers: list[Layer]) -> dict[str, Metric]:
+    """`loss` is the whole objective. Where several layers report one kind, each also has `<layer>/<kind>`."""
+    batch = next(layer.y.shape[0] for layer in layers if not layer.sources)
+    found = [(layer.name, "loss", Metric(layer.y * batch, batch)) for layer in layers if layer.is_loss]
+    named = {"loss": Metric(sum(metric.total for *_, metric in found), batch)} if found else {}
+    found += [(layer.name, kind, metric) for layer in layers for kind, metric in layer.metrics.items()]
+    reporters = Counter(kind for _, kind, _ in found)
+    for name, kind, metric in sorted(found, key=lambda each: each[0] != each[1]):
+        named.setdefault(kind, metric)
+        if reporters[kind] > 1:
+            named[f"{name}/{kind}"] = metric
+    return named
+
+
+@dataclass
+class Means:
+    """Running means, as (total, samples) for each name."""
+
+    sums: dict[str, tuple[float, int]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(parts: "Iterable[Means]") -> "Means":
+        whole = Means()
+        for part in parts:
+            whole.add(part)
+        return whole
+
+    def add(self, other: "Means") -> None:
+        for name, (total, samples) in other.sums.items():
+            before = self.sums.get(name, (0.0, 0))
+            self.sums[name] = before[0] + total, before[1] + samples
+
+    def values(self) -> dict[str, float]:
+        return {name: total / samples for name, (total, samples) in self.sums.items()}
+
+
+class MeteredPass(Pass):
+    """A pass over the whole net that keeps its metrics."""
+
+    def __init__(self, graph: Graph, fed: Collection[str]) -> None:
+        super().__init__(graph, graph.layers, fed)
+        metrics = named_metrics(self.layers)
+        self._samples = {name: metric.samples for name, metric in metrics.items()}
+        self._rows = Tensor.new((_ROWS, max(len(metrics), 1))).persistent()
+        self._row, self._unread = Tensor.new((), "int32"), 0
+        self._fetched: list[Means] = []
+        if metrics:
+            self.plan.assign_together(*((self._rows[self._row, i], m.total) for i, m in enumerate(metrics.values())))
+
+    def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
+        if self._unread == _ROWS:
+            self._fetch()
+        self.write(self._row, self._unread)
+        super().run(feed, batches, tick)
+        self._unread += 1
+
+    def _fetch(self) -> None:
+        if self._unread:
+            rows = self.graph.backend.read(self._rows.narrow(0, 0, self._unread)).tolist()
+            self._fetched += [Means(dict(zip(self._samples, zip(row, self._samples.values())))) for row in rows]
+            self._unread = 0
+
+    def take_metrics(self) -> list[Means]:
+        """The metrics of each run since the last call."""
+        self._fetch()
+        fetched, self._fetched = self._fetched, []
+        return fetched

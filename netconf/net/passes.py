@@ -1,0 +1,112 @@
+"""A pass over a net, from its recording to its runs: what goes in, and how."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netconf.backends.backend import OutOfMemory, Program
+from netconf.config.errors import InputError, suggest
+from netconf.data.batches import Batch
+from netconf.layers.arrays import as_numbers, check_labels
+from netconf.layers.inputs import RecordInput
+from netconf.layers.layer import Blob, Layer
+from netconf.net.graph import Graph
+from netconf.plan.ops import Origin
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Shape, Tensor
+
+
+def checked_feed(graph: Graph, feed: Any) -> dict[str, np.ndarray]:
+    """A user's inputs as arrays, by the names of their blobs."""
+    if not isinstance(feed, Mapping):
+        raise InputError(
+            f"expected a dict of arrays, with keys from {list(graph.entries)}, found {type(feed).__name__}"
+        )
+    names = {name: name for name in graph.entries}
+    for layer in graph.data_layers:
+        names[f"{layer.name}.label"] = f"{layer.name}.label"
+        names.setdefault("label", f"{layer.name}.label")
+    arrays = {}
+    for key, values in feed.items():
+        if key not in names:
+            raise InputError(f"the net has no input named {key!r}{suggest(str(key), names)}")
+        array = arrays[names[key]] = as_numbers(values, f"input {key!r}")
+        if key in graph.entries:
+            declared = graph.entries[key].declared_shape
+            if not array.size or array.ndim != len(declared):
+                raise InputError(f"input {key!r}: expected a shape like {declared}, found {array.shape}")
+    return arrays
+
+
+def input_shapes(graph: Graph, feed: Mapping[str, np.ndarray]) -> dict[str, Shape]:
+    return {name: feed[name].shape for name in graph.entries if name in feed}
+
+
+class Pass:
+    """Records the forward pass of `layers`. Record the rest in `plan`, then `compile`, then `run` as often as needed.
+
+    The blobs named in `fed` come from the caller. Other data layers get raw records.
+    """
+
+    def __init__(self, graph: Graph, layers: list[Layer], fed: Collection[str], *, updates_state: bool = True) -> None:
+        self.graph, self.layers, self.plan = graph, layers, Plan(updates_state=updates_state)
+        self.readers = [layer for layer in layers if isinstance(layer, RecordInput) and layer.name not in fed]
+        self._inlets: dict[str, tuple[Tensor, Blob]] = {}
+        for layer in layers:
+            if layer.name in graph.entries:
+                self.plan.origin = Origin(layer.name)
+                blob = layer.outputs[0]
+                for each in filter(None, [None if layer in self.readers else blob, blob.labels]):
+                    self._inlets[each.name] = self.inlet(each.tensor), each
+        graph.record_forward(
+            self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)
+        )
+        self._raw = [layer.raw for layer in self.readers]
+
+    def inlet(self, tensor: Tensor) -> Tensor:
+        """Where to write an array for `tensor`. Kernels change its order much faster than NumPy would."""
+        if tensor.is_stored(range(tensor.rank)):
+            return tensor
+        self.plan.assign(tensor, staged := Tensor.row_major(tensor.shape))
+        return staged
+
+    def outlet(self, tensor: Tensor) -> Tensor:
+        """Where to read `tensor` after a run."""
+        return self.plan.keep(self.plan.stored(tensor, range(tensor.rank)))
+
+    def compile(self) -> None:
+        try:
+            self.program: Program = self.graph.backend.compile(self.plan)
+        except OutOfMemory as error:
+            entry = next(iter(self.graph.entries.values()))
+            raise entry.spec.error(error.advice(batch=entry.y.shape[0])) from None
+
+    def write(self, tensor: Tensor, values: Any) -> None:
+        """Sets an input, unless it has been pruned."""
+        if tensor.buffer in self.program.inputs:
+            self.program.write(tensor, values)
+
+    def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
+        """`batches` has one batch for each of `readers`; `tick` numbers the pass, for its random draws."""
+        carried = {f"{layer.name}.label": batch.labels for layer, batch in zip(self.readers, batches)}
+        for name, (tensor, blob) in self._inlets.items():
+            if name in feed:
+                self.write(tensor, _checked(blob, feed[name]))
+            elif name in carried:
+                self.write(tensor, carried[name])
+            elif tensor.buffer in self.program.inputs:
+                raise InputError(f"expected an array for input {name!r} of shape {blob.shape}, found only {list(feed)}")
+        for tensor, batch in zip(self._raw, batches):
+            self.write(tensor, batch.data)
+        self.write(self.graph.clock, (self.graph.job.seed, tick % 2**32))
+        self.program.run()
+
+
+def _checked(blob: Blob, array: np.ndarray) -> np.ndarray:
+    if array.shape != blob.shape:
+        raise InputError(f"input {blob.name!r}: expected shape {blob.shape}, found {array.shape}")
+    if blob.classifier:
+        reader, classes = blob.classifier
+        check_labels(array, classes, f"input {blob.name!r}", reader.name)
+    return array

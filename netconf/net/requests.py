@@ -1,0 +1,89 @@
+"""The passes that answer a caller's request for some blobs, or for gradients."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from netconf.config.errors import InputError
+from netconf.layers.inputs import RecordInput
+from netconf.layers.layer import Layer
+from netconf.net.graph import Graph
+from netconf.net.passes import Pass
+from netconf.plan.tensor import Shape, Tensor
+
+
+class Request(NamedTuple):
+    shapes: tuple[tuple[str, Shape], ...]  # of the inputs given
+    fed: frozenset[str]  # their names, and those of any labels given
+    outputs: tuple[str, ...] | None
+
+
+def _computable(graph: Graph, request: Request) -> list[Layer]:
+    """The layers whose inputs are all at hand: without labels, say, the losses are not."""
+    found: dict[str, Layer] = {}
+    unlabelled = {e.name for e in graph.data_layers if e.name in request.fed and f"{e.name}.label" not in request.fed}
+    for layer, sources in graph.sources.items():
+        if layer.name in graph.entries:
+            at_hand = layer.name in request.fed or isinstance(layer, RecordInput)
+        else:
+            lacks_labels = layer.label_source is not None and sources[layer.label_source] in unlabelled
+            at_hand = not lacks_labels and all(source in found for source in sources)
+        if at_hand:
+            found[layer.name] = layer
+    return list(found.values())
+
+
+def _last_blobs(graph: Graph, request: Request) -> list[str]:
+    layers = _computable(graph, request)
+    if len(graph.layers) > len(graph.entries) and all(layer.name in graph.entries for layer in layers):
+        layers = graph.layers  # running them will name the missing input
+    read = {source for layer in layers for source in graph.sources[layer]}
+    unread = [layer.name for layer in layers if layer.name not in read]
+    return [name for name in unread if name not in graph.entries] or unread
+
+
+class _Answer(Pass):
+    outlets: dict[str, Tensor]
+
+    def results(self) -> dict[str, np.ndarray]:
+        return {name: self.program.read(tensor) for name, tensor in self.outlets.items()}
+
+
+class ForwardPass(_Answer):
+    def __init__(self, graph: Graph, request: Request) -> None:
+        wanted = _last_blobs(graph, request) if request.outputs is None else request.outputs
+        layers = graph.leading_to(wanted)
+        graph.reshape(dict(request.shapes), layers)
+        self.shapes = {name: blob.shape for name, blob in graph.blobs.items()}
+        super().__init__(graph, layers, request.fed)
+        self.outlets = {name: self.outlet(graph.blobs[name].tensor) for name in wanted}
+        self.compile()
+
+
+class BackwardPass(_Answer):
+    def __init__(self, graph: Graph, request: Request, seeded: tuple[str, ...]) -> None:
+        losses = [layer.name for layer in _computable(graph, request) if layer.is_loss]
+        if not (layers := graph.leading_to([*seeded, *losses])):
+            raise InputError("backward needs the gradient of a blob, or a loss layer with its labels; found neither")
+        graph.reshape(dict(request.shapes), layers)
+        super().__init__(graph, layers, request.fed, updates_state=False)
+        self._seeds = {}
+        for name in seeded:
+            tensor = graph.blobs[name].tensor
+            self._seeds[name] = self.inlet(gradient := tensor.twin())
+            self.plan.add_gradient(tensor, gradient)
+        graph.record_backward(self.plan, layers)
+        owners = [param.owner for layer in layers for param in layer.params if param.role.learned]
+        self.gradients = {param: self.plan.keep(self.plan.gradient(param.tensor)) for param in owners}
+        inputs = [name for name in graph.entries if name in request.fed or graph.entries[name] in layers]
+        self.outlets = {name: self.outlet(self.plan.gradient(graph.blobs[name].tensor)) for name in inputs}
+        self.compile()
+
+    def seed(self, gradients: Mapping[str, np.ndarray]) -> None:
+        for name, tensor in self._seeds.items():
+            if gradients[name].shape != tensor.shape:
+                raise InputError(
+                    f"the gradient of {name!r}: expected shape {tensor.shape}, found {gradients[name].shape}"
+                )
+            self.write(tensor, gradients[name])

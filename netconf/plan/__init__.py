@@ -1,0 +1,1 @@
+"""What a step computes, apart from any device: tensors, formulas, operations and the passes over them."""

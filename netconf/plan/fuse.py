@@ -1,0 +1,65 @@
+"""Fusing maps over the same index space, so that values pass between them in registers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netconf.plan.expr import substitution
+from netconf.plan.ops import Map, Op, Store
+from netconf.plan.plan import Plan
+from netconf.plan.prune import prune
+
+_LOOK_BACK = 12  # operations that a map may move ahead of; keeps the pass linear
+_MAX_NODES = 250  # past this a kernel runs out of registers and is slow to compile
+
+
+def optimise(plan: Plan) -> list[Op]:
+    """The plan's operations as the fast back ends run them."""
+    return prune(fuse(prune(plan.ops, plan.results)), plan.results)
+
+
+def fuse(ops: Sequence[Op]) -> list[Op]:
+    fused: list[Op] = []
+    for op in ops:
+        if not (isinstance(op, Map) and _join_earlier(fused, op)):
+            fused.append(op)
+    return fused
+
+
+def depends(later: Op, earlier: Op) -> bool:
+    return bool(later.reads & earlier.writes or later.writes & earlier.reads or later.writes & earlier.writes)
+
+
+def _join_earlier(ops: list[Op], later: Map) -> bool:
+    for i in reversed(range(max(len(ops) - _LOOK_BACK, 0), len(ops))):
+        earlier = ops[i]
+        if isinstance(earlier, Map) and _worth_joining(earlier, later) and _can_join(earlier, later):
+            ops[i] = _join(earlier, later)
+            return True
+        if depends(later, earlier):
+            break
+    return False
+
+
+def _worth_joining(earlier: Map, later: Map) -> bool:
+    """Whether a pass over memory is saved."""
+    if earlier.axes != later.axes or len(earlier.nodes) + len(later.nodes) > _MAX_NODES:
+        return False
+    touched = {*earlier.loads, *(store.target for store in earlier.stores)}
+    return any(load in touched and len(load.axes) >= len(later.axes) for load in later.loads)
+
+
+def _can_join(earlier: Map, later: Map) -> bool:
+    sums = [store for store in (*earlier.stores, *later.stores) if store.summed]
+    if len({store.target.axes for store in sums}) > 1:
+        return False
+    shared = (earlier.writes & (later.reads | later.writes)) | (later.writes & earlier.reads)
+    if any(store.buffer in shared for store in sums):
+        return False
+    return all(len(earlier.accesses(buffer) | later.accesses(buffer)) == 1 for buffer in shared)
+
+
+def _join(earlier: Map, later: Map) -> Map:
+    forward = substitution({store.target: store.value for store in earlier.stores})
+    stores = {store.target: store for store in earlier.stores}
+    stores |= {target: Store(target, forward(value), summed) for target, value, summed in later.stores}
+    return replace(earlier, stores=tuple(stores.values()))

@@ -1,0 +1,29 @@
+"""Random numbers as a hash of where they are used, so that layout, threads and device cannot change them."""
+
+import zlib
+
+from netconf.plan.expr import Expr, Kind, cast
+from netconf.plan.functions import flat_index
+from netconf.plan.tensor import Tensor
+
+
+def _mix(x: Expr) -> Expr:
+    """MurmurHash3's finaliser: each input bit flips about half of the output's."""
+    x = (x ^ (x >> 16)) * 0x85EBCA6B
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return x ^ (x >> 16)
+
+
+class RandomStream:
+    """One layer's draws. `clock` holds the seed and the number of the pass, on the device."""
+
+    def __init__(self, clock: Tensor, name: str) -> None:
+        self._clock, self._name = clock, name
+
+    def uniform(self, like: Tensor, draw: int = 0) -> Expr:
+        """A number in [0, 1) for each element of `like`; the same again within a pass, unless `draw` differs."""
+        seed, tick = self._clock[0], self._clock[1]
+        key = _mix(_mix(seed ^ zlib.crc32(f"{self._name}/{draw}".encode())) + tick)
+        counter = cast(flat_index(like.axes, like.shape), Kind.BITS)
+        bits = _mix(_mix(counter ^ key) + _mix(key + 1))
+        return cast(cast(bits >> 8, Kind.INDEX), Kind.FLOAT) * 2.0**-24

@@ -1,0 +1,85 @@
+"""What a run prints to standard error: a progress bar on a terminal, and plain lines anywhere else."""
+
+import datetime
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from netconf.config.tree import printable
+from netconf.report.notes import say
+from netconf.train.loop import Listener
+
+_SECONDS_BETWEEN_LINES = 2.0  # for a job without disp_freq
+_POLLS_IN_SPEED = 50
+
+
+def format_metrics(metrics: Mapping[str, float]) -> str:
+    return "  ".join(f"{printable(name)} {value:.4f}" for name, value in metrics.items())
+
+
+class LineReporter(Listener):
+    def __init__(self, first_step: int, last_step: int, batch: int, every_report: bool) -> None:
+        self._last_step, self._batch, self._every_report = last_step, batch, every_report
+        self._polls = deque([(time.monotonic(), first_step)], _POLLS_IN_SPEED)
+        self._next_line = 0.0
+
+    def _pace(self, step: int) -> str:
+        then, earlier_step = self._polls[0]
+        steps_a_second = (step - earlier_step) / (time.monotonic() - then)
+        left = datetime.timedelta(seconds=round((self._last_step - step) / steps_a_second))
+        return f"{steps_a_second * self._batch:,.0f} samples/s  {left} left"
+
+    def _line(self, step: int, text: str) -> None:
+        say(f"step {step:>{len(str(self._last_step))}}/{self._last_step}  {text}")
+
+    def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._polls.append((time.monotonic(), step))
+
+    def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
+        if phase != "train":
+            self._line(step, f"{phase:5}  {format_metrics(metrics)}")
+        else:
+            self._on_training_report(step, metrics)
+
+    def _on_training_report(self, step: int, metrics: Mapping[str, float]) -> None:
+        if self._every_report or time.monotonic() >= self._next_line or step + 1 == self._last_step:
+            self._line(step, f"train  {format_metrics(metrics)}  {self._pace(step + 1)}")
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def on_checkpoint(self, path: Path) -> None:
+        say(f"Saved {printable(str(path))}")
+
+
+class BarReporter(LineReporter):
+    """Training's lines give way to a bar, which stays below the other lines."""
+
+    def __init__(self, first_step: int, last_step: int, batch: int) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+        super().__init__(first_step, last_step, batch, every_report=False)
+        columns = BarColumn(bar_width=None), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+        console = Console(stderr=True, soft_wrap=True)
+        self._bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
+        self._task = self._bar.add_task("", total=last_step, completed=first_step)
+        self._bar.start()
+
+    def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        headline = {name: value for name, value in metrics.items() if "/" not in name}
+        text = f"{format_metrics(headline)}  {self._pace(step)}"
+        self._bar.update(self._task, completed=step, description=text, refresh=True)
+        super().on_progress(step, metrics)
+
+    def _on_training_report(self, step: int, metrics: Mapping[str, float]) -> None:
+        pass
+
+    def close(self) -> None:
+        self._bar.stop()
+
+
+def progress_reporter(first_step: int, last_step: int, batch: int, every_report: bool) -> Listener:
+    if sys.stderr.isatty():
+        return BarReporter(first_step, last_step, batch)
+    return LineReporter(first_step, last_step, batch, every_report)

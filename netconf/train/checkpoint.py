@@ -1,0 +1,91 @@
+"""Checkpoints: safetensors files with the parameters by name, and all else that an exact resumption needs."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from netconf.config.errors import InputError, RunError
+from netconf.config.tree import printable
+
+FORMAT_VERSION = 1
+_KEY = "netconf"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All of a checkpoint apart from its arrays. Random state is the job's seed and `step`."""
+
+    step: int
+    job: str  # as run
+    job_path: str
+    data: dict[str, dict]  # for each data layer: position, fingerprint and class names
+    unreported: dict[str, list]  # the training metrics since the last report, as (total, samples)
+    reported: dict[str, float]
+
+
+class DamagedCheckpoint(InputError):
+    pass
+
+
+def is_safetensors(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            start = file.read(9)
+    except (OSError, ValueError):
+        return False
+    return start[5:] == b"\0\0\0{"  # the high bytes of the header's length, then its JSON
+
+
+class Checkpoint:
+    """An open checkpoint, or any other safetensors file; only the former has `progress`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, printable(str(path))
+        with self._reading():
+            self._file = safetensors.safe_open(path, "np")
+            fields = json.loads((self._file.metadata() or {}).get(_KEY, "null"))
+            if fields and (version := fields.pop("version")) > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.name}: a newer netconf wrote it: expected format {FORMAT_VERSION}, found {version}"
+                )
+            self.progress = Progress(**fields) if fields else None
+        self.names = set(self._file.keys())
+
+    def array(self, name: str) -> np.ndarray:
+        with self._reading():
+            return self._file.get_tensor(name)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise DamagedCheckpoint(
+                f"{self.name}: expected a whole checkpoint, found a damaged or cut-off one ({error})"
+            ) from None
+
+
+def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Progress) -> None:
+    """The file appears whole or not at all."""
+    draft = path.with_name(f".{path.name}.partial")
+    metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(progress)})}
+    try:
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would make the file private
+        safetensors.numpy.save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()}, draft, metadata)
+        draft.chmod(mode)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise RunError(f"cannot write the checkpoint {printable(str(path))}: {error}") from None

@@ -1,0 +1,68 @@
+"""Testing and validation."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from netconf.data.batches import Batch, every_record
+from netconf.net.graph import Graph
+from netconf.net.metrics import Means, MeteredPass
+from netconf.net.passes import input_shapes
+from netconf.plan.tensor import Shape
+from netconf.train.schedule import Periodic
+
+_CACHED_PASSES = 4
+
+
+class Evaluator:
+    def __init__(self, graph: Graph) -> None:
+        job, event = graph.job, "validate" if graph.phase == "validation" else "test"
+        self.graph, self.schedule = graph, Periodic.of(job, event)
+        self._batch_count: int = getattr(job, f"{event}_steps")  # 0 for every record once
+        self.enabled = self._batch_count > 0 or not job.has(f"{event}_steps")
+        self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
+
+    def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> MeteredPass:
+        self.graph.reshape(dict(shapes))
+        evaluation = MeteredPass(self.graph, fed)
+        evaluation.compile()
+        return evaluation
+
+    def prepare(self) -> None:
+        """Finds bad data before training starts."""
+        layers = self.graph.data_layers
+        for layer in layers:
+            layer.load()
+            mine, first = ((each.source.count, each.declared_shape[0]) for each in (layer, layers[0]))
+            if not self._batch_count and mine != first:
+                text = f"expected the record count and batch size {first} of {layers[0].name!r}, found {mine}"
+                raise layer.conf.error(f"{text}; or write how many batches to evaluate")
+
+    def _batches(self, step: int) -> Iterator[Sequence[Batch]]:
+        layers = self.graph.data_layers
+        if not self._batch_count:
+            return zip(*(every_record(layer.source, layer.declared_shape[0]) for layer in layers))
+        # Each evaluation goes on where the one before ended, so the step alone says where that is.
+        earlier = self.schedule.count_before(step) - self.schedule.count_before(self.graph.job.step)
+        for layer in layers:
+            layer.batches.position = earlier * self._batch_count * layer.declared_shape[0]
+        return ([layer.batches.next() for layer in layers] for _ in range(self._batch_count))
+
+    def evaluate(self, step: int, between_batches: Callable[[], None] = lambda: None) -> dict[str, float]:
+        self.prepare()
+        used: dict[MeteredPass, None] = {}
+        for i, batches in enumerate(self._batches(step)):
+            between_batches()
+            shapes = tuple((layer.name, batch.data.shape) for layer, batch in zip(self.graph.data_layers, batches))
+            used[evaluation := self._compiled(shapes, ())] = None
+            if i == 0:
+                evaluation.take_metrics()  # what an interrupted evaluation left
+            evaluation.run({}, batches, i)
+        return Means.of(each for evaluation in used for each in evaluation.take_metrics()).values()
+
+    def evaluate_feed(self, feed: Mapping[str, np.ndarray]) -> dict[str, float]:
+        shapes = input_shapes(self.graph, feed)
+        evaluation = self._compiled(tuple(shapes.items()), tuple(self.graph.entries))
+        evaluation.run(feed, [], 0)
+        return evaluation.take_metrics()[-1].values()

@@ -1,0 +1,109 @@
+"""The training loop. It knows when things happen; listeners decide what the user sees."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from netconf.config.errors import RunError
+from netconf.net.metrics import Means
+from netconf.train.evaluator import Evaluator
+from netconf.train.learner import Learner
+from netconf.train.schedule import Periodic
+from netconf.train.signals import Interrupted, StopRequest
+
+_POLL_SECONDS = 0.1
+_DEFAULT_REPORTS, _LONGEST_DEFAULT_GAP = 200, 100
+
+
+class Listener:
+    def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Several times a second: `step` steps are done, and these are the means of the newest."""
+
+    def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
+        """On the job's schedule."""
+
+    def on_checkpoint(self, path: Path) -> None:
+        """After one is written."""
+
+    def close(self) -> None:
+        """However the run ends."""
+
+
+class Loop:
+    def __init__(
+        self, learner: Learner, evaluators: Sequence[Evaluator], listeners: Sequence[Listener], save: Callable[[], None]
+    ) -> None:
+        self._learner, self._evaluators, self._listeners, self._save = learner, evaluators, listeners, save
+        job = learner.graph.job
+        self._last_step, self._checkpoints = job.train_steps, Periodic.of(job, "checkpoint")
+        default_gap = min(max(job.train_steps // _DEFAULT_REPORTS, 1), _LONGEST_DEFAULT_GAP)
+        self._reports = Periodic(job.disp_freq or default_gap, job.disp_after)
+        self._next_poll = 0.0
+        self._unshown = Means()
+        self.evaluations: dict[str, dict[str, float]] = {}
+
+    def run(self) -> None:
+        with StopRequest() as self._stop:
+            try:
+                while self._learner.step < self._last_step:
+                    self._step()
+                self._finish()
+            except Interrupted:
+                self._checkpoint()
+                raise
+
+    def _step(self) -> None:
+        step = self._learner.step
+        self._stop.check()
+        for evaluator in self._evaluators:
+            if evaluator.schedule.fires(step):
+                self._evaluate(evaluator)
+        if self._checkpoints.fires(step):
+            self._checkpoint()
+        self._learner.advance({})
+        if self._reports.fires(step):
+            self._report()
+        if time.monotonic() >= self._next_poll:
+            self._show_progress()
+
+    def _finish(self) -> None:
+        self._show_progress()
+        if self._learner.unreported.sums:
+            self._report()
+        self._checkpoint()
+        for evaluator in self._evaluators:
+            self._evaluate(evaluator)
+
+    def _collect(self) -> None:
+        rows = self._learner.take_metrics()
+        for step, row in enumerate(rows, self._learner.step - len(rows)):
+            if not math.isfinite(loss := row.sums["loss"][0]):
+                raise RunError(f"training diverged: the loss is {loss} at step {step}; try a lower learning rate")
+            self._learner.unreported.add(row)
+            self._unshown.add(row)
+
+    def _show_progress(self) -> None:
+        self._collect()
+        if self._unshown.sums:
+            for listener in self._listeners:
+                listener.on_progress(self._learner.step, self._unshown.values())
+        self._unshown, self._next_poll = Means(), time.monotonic() + _POLL_SECONDS
+
+    def _report(self) -> None:
+        self._collect()
+        learner = self._learner
+        learner.reported, learner.unreported = learner.unreported.values(), Means()
+        for listener in self._listeners:
+            listener.on_report("train", learner.step - 1, learner.reported)
+
+    def _evaluate(self, evaluator: Evaluator) -> None:
+        self._collect()
+        phase, step = evaluator.graph.phase, self._learner.step
+        self.evaluations[phase] = evaluator.evaluate(step, self._stop.check)
+        for listener in self._listeners:
+            listener.on_report(phase, step, self.evaluations[phase])
+
+    def _checkpoint(self) -> None:
+        self._collect()  # raises before diverged weights are saved
+        self._save()

@@ -1,0 +1,122 @@
+"""The numbered folders of a workspace, one for each run."""
+
+import fcntl
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from netconf.config.errors import InputError
+from netconf.config.job import Job
+from netconf.config.paths import expand_home
+from netconf.config.tree import printable
+from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint
+
+_RECORD = "run.json"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    def _record(self) -> dict:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self.folder / _RECORD).read_bytes()))
+        return {}
+
+    @property
+    def overrides(self) -> list[str]:
+        return self._record().get("overrides", [])
+
+    def is_of(self, job_path: Path) -> bool:
+        """By either path, so that the workspace may move with or without the job file."""
+        record, job_path = self._record(), job_path.resolve()
+        return any(
+            (self.folder / record[key]).resolve() == job_path for key in ("job", "relative_job") if key in record
+        )
+
+    def describe(self, job: Job, overrides: Sequence[str]) -> None:
+        path = job.path.resolve()
+        record = {
+            "job": str(path),
+            "relative_job": os.path.relpath(path, self.folder.resolve()),
+            "overrides": overrides,
+        }
+        for name, text in (("job.prototxt", job.text), (_RECORD, json.dumps(record, indent=2))):
+            (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
+            draft.replace(self.folder / name)
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.folder / f"step-{step}.safetensors"
+
+    def checkpoint_steps(self) -> list[int]:
+        matches = (re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in self.folder.iterdir())
+        return sorted(int(match[1]) for match in matches if match)
+
+    def newest_checkpoint(self) -> Checkpoint | None:
+        """The newest that opens. If there are some and none does, that is an error."""
+        steps = self.checkpoint_steps()
+        for step in reversed(steps):
+            try:
+                return Checkpoint(self.checkpoint_path(step))
+            except DamagedCheckpoint as error:
+                if step == steps[0]:
+                    raise
+                _log.info("%s; taking the one before.", error)
+        return None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps a second process from writing to this run."""
+        handle = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{printable(str(self.folder))}: another process is still training this run") from None
+            except OSError:
+                pass  # some network file systems have no locks
+            yield
+        finally:
+            os.close(handle)
+
+
+class Workspace:
+    def __init__(self, job: Job, chosen: str | Path | None = None) -> None:
+        name = re.sub(r"[^\w.-]+", "_", job.conf.name or job.path.stem).strip(".")[:100] or "job"
+        self.folder = expand_home(chosen or job.conf.cluster.workspace or Path("runs", name))
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        folders = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal() and path.is_dir()]
+        return [Run(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
+
+    def new_run(self) -> Run:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        number = max((int(run.folder.name) for run in self.runs()), default=0)
+        while True:
+            number += 1
+            with suppress(FileExistsError):  # another process took the number
+                (folder := self.folder / f"{number:03d}").mkdir()
+                return Run(folder)
+
+    def newest(self, job_path: Path) -> tuple[Run, Checkpoint] | None:
+        """The newest run of this job file that has a checkpoint."""
+        for run in reversed(self.runs()):
+            if run.is_of(job_path) and (checkpoint := run.newest_checkpoint()):
+                return run, checkpoint
+        return None
+
+    def nothing_found(self, job_path: Path) -> str:
+        listing = [
+            f"\n  {run.folder.name}: {printable(str(run._record().get('job', 'an unknown job')))}, "
+            f"{len(run.checkpoint_steps()) or 'no'} checkpoint(s)"
+            for run in self.runs()
+        ]
+        start = f"no run of {printable(str(job_path))} in {printable(str(self.folder))} has a checkpoint"
+        return f"{start}; the runs there are:{''.join(listing)}" if listing else f"{start}; there are no runs there"
