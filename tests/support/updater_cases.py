@@ -1,0 +1,87 @@
+"""The table of updaters: for each type, how to draw its settings, and its rule in naive NumPy.
+
+To add one, write a function under `@row("kItsType")`. It returns the settings and a function of (w, g, rate, state)
+that gives the new w; `state` is a dict for each parameter, whose entries start at 0.
+"""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.support.draws import normal, pick
+from tests.support.jobs import fields, inputs, job, layer
+
+UPDATERS = {}
+
+
+def row(type):
+    return lambda function: UPDATERS.setdefault(type, function)
+
+
+@row("kSGD")
+def sgd(rng):
+    momentum = pick(rng, 0, 0.9)
+
+    def rule(w, g, rate, state):
+        state["h"] = momentum * state["h"] - rate * g
+        return w + state["h"]
+
+    return {"momentum": momentum}, rule
+
+
+@dataclass(frozen=True)
+class UpdaterCase:
+    """A rule, and the settings that all updaters share, on a net whose weight "w" is used twice."""
+
+    type: str
+    conf: dict
+    rule: Callable
+    clip: tuple[float, float]
+    weight_decay: float
+    share_gradient: str
+    scales: dict[str, tuple[float, float]]  # lr_scale and wd_scale, for each parameter that owns its values
+    feed: dict[str, np.ndarray]
+
+    @property
+    def job(self):
+        # The rate changes, to show whether it is inside the velocity.
+        rate = {"type": "kStep", "base_lr": 0.2, "step_conf": {"gamma": 0.5, "change_freq": 2}}
+        shared = {"weight_decay": self.weight_decay, "share_gradient": self.share_gradient, "learning_rate": rate}
+        updater = {"type": self.type, "clip_low": self.clip[0], "clip_high": self.clip[1]} | shared | self.conf
+        w, b, c = (
+            fields(param={"name": f'"{n}"', "lr_scale": lr, "wd_scale": wd}) for n, (lr, wd) in self.scales.items()
+        )
+        alias = 'param { name: "alias" share_from: "w" lr_scale: 7 wd_scale: 7 }'  # only the owner's scales count
+        return job(
+            inputs(**{name: array.shape for name, array in self.feed.items()}),
+            layer("encode", "kInnerProduct", ["x"], f"innerproduct_conf {{ num_output: 5 }} {w} {b}"),
+            layer("squash", "kTanh"),
+            layer(
+                "decode", "kInnerProduct", conf=f"innerproduct_conf {{ num_output: 19 transpose: true }} {alias} {c}"
+            ),
+            layer("loss", "kSoftmaxLoss", ["decode", "label"]),
+            settings=fields(updater=updater),
+        )
+
+    def updated(self, name, w, g, step, state):
+        (low, high), (lr_scale, wd_scale) = self.clip, self.scales[name]
+        if high > low:
+            g = np.clip(g, low, high)
+        if name == "w" and self.share_gradient == "MEAN":
+            g = g / 2
+        return self.rule(w, g + self.weight_decay * wd_scale * w, 0.2 * 0.5 ** (step // 2) * lr_scale, state)
+
+
+def draw_updater(type, seed):
+    rng = np.random.default_rng([seed, zlib.crc32(type.encode())])
+    return UpdaterCase(
+        type,
+        *UPDATERS[type](rng),
+        clip=pick(rng, (0, 0), (-0.02, 0.05)),
+        weight_decay=pick(rng, 0, 0.1),
+        share_gradient=pick(rng, "MEAN", "SUM"),
+        scales={name: (pick(rng, 1, 1, 2, 0.5, 0), pick(rng, 1, 0, 3)) for name in "wbc"},
+        feed={"x": normal(rng, (4, 19)), "label": rng.integers(19, size=4)},
+    )
