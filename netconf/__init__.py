@@ -25,6 +25,12 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `netconf --help` is instant."""
+    if name == "testing":
+        return importlib.import_module("netconf.testing")
     if name not in _MODULES:
         raise AttributeError(f"module 'netconf' has no attribute {name!r}")
     return getattr(importlib.import_module(f"netconf.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "testing"]

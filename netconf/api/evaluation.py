@@ -7,7 +7,7 @@ from netconf.api.devices import open_backend
 from netconf.api.opening import PathLike, as_path, open_job, with_newest_run
 from netconf.api.weights import chosen_weights, load_weights
 from netconf.config.errors import InputError
-from netconf.net.graph import Graph, new_store
+from netconf.net.graph import lone_graph
 from netconf.net.wiring import has_own_data
 from netconf.train.evaluator import Evaluator
 from netconf.train.parts import no_test_data
@@ -30,7 +30,7 @@ def evaluate_job(
     job = opened.job.conf
     if not has_own_data(job, "test"):
         raise no_test_data(job)
-    graph = Graph(job, "test", new_store(job, open_backend(device, job, threads)))
+    graph = lone_graph(job, "test", open_backend(device, job, threads))
     files = chosen_weights(opened, weights)
     if not files and graph.owners:
         raise InputError(
@@ -39,11 +39,13 @@ def evaluate_job(
     if missing := load_weights(graph, files):
         raise InputError(*(str(p.layer.error(f"expected {p.name!r} among the weights, found none")) for p in missing))
     progress = files[-1].progress if files else None
+    if not (metrics := Evaluator(graph).evaluate(progress.step if progress else job.step)):
+        raise job.neuralnet.error("testing needs a loss or kAccuracy layer in the test net; found none")
     return {
         "step": progress and progress.step,
         "run": opened.run and str(opened.run.folder),
         "checkpoint": str(files[-1].path) if files else None,
         "device": graph.backend.name,
         **({"train": progress.reported} if progress else {}),
-        "test": Evaluator(graph).evaluate(progress.step if progress else job.step),
+        "test": metrics,
     }

@@ -22,7 +22,7 @@ from netconf.plan.prune import inputs_of, prune
 from netconf.train.learner import Learner, TrainingPass
 from netconf.train.parts import build_parts
 
-_LEAST_RUNS, _SECONDS = 5, 1.0
+_LEAST_RUNS, _MOST_RUNS, _SECONDS = 5, 1000, 1.0
 
 
 def _whole_step(learner: Learner) -> Pass:
@@ -110,7 +110,7 @@ def time_job(
 def _median_seconds(program: Program) -> tuple[float, dict[Origin, float]]:
     wholes: list[float] = []
     profiles: list[list[tuple[Origin, float]]] = []
-    while len(wholes) < _LEAST_RUNS or sum(wholes) < _SECONDS / 2:
+    while len(wholes) < _LEAST_RUNS or (len(wholes) < _MOST_RUNS and sum(wholes) < _SECONDS / 2):
         start = time.perf_counter()
         program.run()
         program.wait()

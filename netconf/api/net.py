@@ -15,7 +15,7 @@ from netconf.data.batches import Batch
 from netconf.layers.arrays import as_numbers
 from netconf.layers.layer import Layer, Phase
 from netconf.layers.param import Param
-from netconf.net.graph import Graph, new_store
+from netconf.net.graph import Graph, lone_graph
 from netconf.net.passes import checked_feed, input_shapes
 from netconf.net.requests import BackwardPass, ForwardPass, Request
 from netconf.net.wiring import PHASES
@@ -61,7 +61,7 @@ class Net:
             raise InputError(f"unknown phase {phase!r}{suggest(str(phase), PHASES)}")
         opened = open_job(path, overrides)
         job = opened.job.conf
-        graph = Graph(job, phase, new_store(job, open_backend(device, job, threads)))
+        graph = lone_graph(job, phase, open_backend(device, job, threads))
         load_weights(graph, chosen_weights(opened, weights))
         return cls(graph)
 
@@ -80,6 +80,8 @@ class Net:
         with self._lock:
             feed = checked_feed(self._graph, {} if inputs is None else inputs)
             wanted = None if outputs is None else tuple(map(self._blob_name, as_list(outputs)))
+            if wanted == ():
+                raise InputError("outputs: expected the name of at least one blob, found none")
             request = Request(tuple(input_shapes(self._graph, feed).items()), frozenset(feed), wanted)
             forward = self._forward_pass(request)
             batches = [layer.batches.next() for layer in forward.readers]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from netconf.config.errors import InputError
 from netconf.config.job import Job, load_job, parse_job
+from netconf.config.overrides import override_path
 from netconf.config.paths import expand_home
 from netconf.config.tree import printable
 from netconf.train.checkpoint import Checkpoint, is_safetensors
@@ -20,9 +21,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 @dataclass(frozen=True)
 class Opened:
     job: Job
-    overrides: list[str]
-    checkpoint: Checkpoint | None = None  # if that is what was named, or the job's newest was asked for
-    run: Run | None = None  # in the latter case
+    checkpoint: Checkpoint | None = None  # if that is what was named, or what the job is to go on from
+    run: Run | None = None  # if the checkpoint is the job's newest
 
 
 def as_path(path: object, what: str) -> Path:
@@ -39,20 +39,37 @@ def as_list(value: object) -> list:
 def open_job(path: PathLike, overrides: Sequence[str] | str | None = ()) -> Opened:
     file, changes = as_path(path, "the job"), [str(each) for each in as_list(overrides)]
     if not is_safetensors(file):
-        return Opened(load_job(file, changes), changes)
+        return Opened(load_job(file, changes))
     checkpoint = Checkpoint(file)
     if checkpoint.progress is None:
         raise InputError(f"{checkpoint.name}: expected a job or a netconf checkpoint, found weights without a job")
     job = parse_job(checkpoint.progress.job, Path(checkpoint.progress.job_path), changes, label=checkpoint.name)
-    return Opened(job, changes, checkpoint)
+    return Opened(
+        replace(job, overrides=(*_still_holding(checkpoint.progress.overrides, changes), *changes)), checkpoint
+    )
 
 
 def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:
-    """Adds the job's newest checkpoint, if any. The overrides of its run still hold, unless given anew."""
+    """Adds the job's newest checkpoint, if there is one."""
     if opened.checkpoint or not (found := workspace.newest(opened.job.path)):
         return opened
     run, checkpoint = found
-    if kept := [each for each in run.overrides if each not in opened.overrides]:
-        logging.getLogger(__name__).info("Keeping the run's settings: %s", printable(", ".join(kept)))
-        opened = open_job(opened.job.path, [*kept, *opened.overrides])
-    return replace(opened, checkpoint=checkpoint, run=run)
+    return replace(with_checkpoint(opened, checkpoint), run=run)
+
+
+def with_checkpoint(opened: Opened, checkpoint: Checkpoint) -> Opened:
+    """The overrides that the checkpoint was trained with still hold, unless they are given anew."""
+    job = opened.job
+    if (progress := checkpoint.progress) and not opened.checkpoint:
+        # Once a run has reached the end that `--steps` gave it, going on means going to the job's own end.
+        end = f"train_steps={progress.step}"
+        spent = [end] if end in progress.overrides and job.conf.train_steps > progress.step else []
+        if kept := _still_holding(progress.overrides, [*spent, *job.overrides]):
+            logging.getLogger(__name__).info("Keeping the run's settings: %s", printable(", ".join(kept)))
+            job = load_job(job.path, [*kept, *job.overrides])
+    return Opened(job, checkpoint)
+
+
+def _still_holding(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+    replaced = set(map(override_path, later))
+    return [each for each in earlier if override_path(each) not in replaced]

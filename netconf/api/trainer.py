@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
-from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_newest_run
+from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_checkpoint, with_newest_run
 from netconf.api.weights import chosen_weights, load_weights, open_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems, RunError
@@ -24,12 +25,13 @@ from netconf.train.evaluator import Evaluator
 from netconf.train.loop import Listener, Loop
 from netconf.train.parts import build_parts, no_test_data
 from netconf.train.runs import Run, Workspace
+from netconf.train.signals import StopRequest
 from netconf.train.state import capture, restore
 
 
 class Trainer:
     def __init__(self, opened: Opened, backend: Backend, workspace: Workspace) -> None:
-        self._job, self._overrides, self._workspace, self._run = opened.job, opened.overrides, workspace, opened.run
+        self._job, self._workspace, self._run = opened.job, workspace, opened.run
         self._learner, self._evaluators = build_parts(opened.job.conf, backend)
         self._lock = self._learner.graph.store.lock
         self._checkpoint: Path | None = None
@@ -54,14 +56,16 @@ class Trainer:
         """
         opened = open_job(path, overrides)
         space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
-        if resume and (weights or fresh):
+        if resume and (as_list(weights) or as_list(fresh)):
             raise InputError("expected either resume, which restores everything, or weights to start from; found both")
         if resume is True:
             opened = with_newest_run(opened, space)
+        elif resume:
+            opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
         trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
         if not resume:
             load_weights(trainer._learner.graph, chosen_weights(opened, weights), as_list(fresh))
-        elif checkpoint := opened.checkpoint if resume is True else open_weights(as_path(resume, "resume")):
+        elif checkpoint := opened.checkpoint:
             restore(trainer._learner, checkpoint)
             trainer._checkpoint = checkpoint.path
             logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
@@ -106,15 +110,17 @@ class Trainer:
             learner, job = self._learner, self._job.conf
             evaluators = [each for each in self._evaluators.values() if each.enabled]
             self._prepare(evaluators)
+            stop = stack.enter_context(StopRequest())
             run = self._open_run(stack)
             say(f"Training {printable(job.name or self._job.path.name)} on {learner.graph.backend.description}")
-            say(f"Curves: tensorboard --logdir {printable(str(self._workspace.folder))}")
+            say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
+            self._explain_idle_settings()
             listeners = self._listeners(run, evaluators)
             for listener in listeners:
                 stack.callback(listener.close)
             loop = Loop(learner, evaluators, listeners, lambda: self._save(run, listeners))
             self._evaluations = loop.evaluations
-            loop.run()
+            loop.run(stop)
             return self.summary
 
     def _prepare(self, evaluators: Sequence[Evaluator]) -> None:
@@ -122,27 +128,27 @@ class Trainer:
         graph, problems = self._learner.graph, Problems()
         if not graph.job.has("train_steps"):
             problems.add(graph.job.error("expected train_steps, the number of steps to train, found none"))
-        for entry in graph.entries.values():
-            if entry not in graph.data_layers:
-                problems.add(
-                    entry.spec.error("a run needs a data layer such as kRecordInput; feed kInput with Trainer.step")
-                )
-        for part in (*evaluators, self._learner):
+        for prepare in (self._learner.prepare, *(each.prepare for each in evaluators)):
             with problems.collect():
-                part.prepare()
+                prepare()
         problems.raise_any()
 
     def _open_run(self, stack: contextlib.ExitStack) -> Run:
+        self._run = self._run or self._workspace.new_run(self._job)
         try:
-            self._run = self._run or self._workspace.new_run()
             stack.enter_context(self._run.held())
-            self._run.describe(self._job, self._overrides)
+            self._run.describe(self._job)  # a resumed run may have new settings
         except OSError as error:
-            folder = printable(str(self._workspace.folder))
-            raise InputError(
-                f"cannot write to the workspace {folder}: {error.strerror}; choose one with --workspace"
-            ) from None
+            raise self._workspace.unusable(error) from None
         return self._run
+
+    def _explain_idle_settings(self) -> None:
+        job, step = self._job.conf, self._learner.step
+        if step >= job.train_steps:
+            say(f"There is nothing to train: this is step {step} of {job.train_steps}. To go on, raise --steps.")
+        for phase, field, include in (("validation", "validate_freq", "kVal"), ("test", "test_freq", "kTest")):
+            if getattr(job, field) and phase not in self._evaluators:
+                say(f"{field} has no effect: the job has no data layer with include: {include}.")
 
     def _listeners(self, run: Run, evaluators: Sequence[Evaluator]) -> list[Listener]:
         from netconf.report.tensorboard import TensorBoardReporter
@@ -158,7 +164,7 @@ class Trainer:
     def _save(self, run: Run, listeners: Sequence[Listener]) -> None:
         if (path := run.checkpoint_path(self._learner.step)) == self._checkpoint:
             return
-        arrays, progress = capture(self._learner, self._job)
+        arrays, progress = capture(self._learner, self._job, (each.graph for each in self._evaluators.values()))
         for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
             raise RunError(
                 f"training diverged: {name!r} is not finite at step {progress.step}; try a lower learning rate"

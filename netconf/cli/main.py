@@ -1,11 +1,12 @@
 """The commands. Each imports the library only when it runs."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
-from netconf.cli.outcome import outcome
+from netconf.cli.outcome import JsonAwareGroup, outcome
 
 job_argument = click.argument("path", metavar="JOB")
 set_option = click.option(
@@ -18,11 +19,12 @@ workspace_option = click.option("--workspace", metavar="DIR", help="The folder o
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=JsonAwareGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="netconf-train")
 def main() -> None:
     """Train and run neural nets described in text.
 
+    \b
     Start with: netconf init lenet && netconf train model.prototxt
     """
 
@@ -41,7 +43,7 @@ def init(model: str | None, output: str, as_json: bool) -> None:
             text = "\n".join(f"{name:14}{summary}" for name, summary in result["models"].items())
         else:
             write_model(model, Path(output))
-            result["job"], text = output, f"Wrote {output}. Next: netconf train {output}"
+            result["job"], text = output, f"Wrote {output}. Next: netconf train {shlex.quote(output)}"
         if not as_json:
             click.echo(text)
 

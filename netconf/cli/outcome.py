@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import click
 
 from netconf.config.errors import Error, InputError
-from netconf.report.notes import showing_notes
+from netconf.report.notes import say, showing_notes
 
 
 def _json_safe(value: Any) -> Any:
@@ -26,6 +28,14 @@ def _status(error: BaseException) -> int:
     return 2 if isinstance(error, InputError | MemoryError) else 1
 
 
+def _drop_unread_notes() -> None:
+    """If standard error is a closed pipe, Python's last flush of it would change the exit status."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 @contextmanager
 def outcome(as_json: bool) -> Iterator[dict[str, Any]]:
     """Yields the command's result, to be filled in. With `as_json` it is printed, after a failure too."""
@@ -38,7 +48,21 @@ def outcome(as_json: bool) -> Iterator[dict[str, Any]]:
         message = "out of memory" if isinstance(error, MemoryError) else str(error) or "interrupted"
         result["error"], status = message, _status(error)
         for problem in getattr(error, "problems", [message]):
-            click.echo(f"error: {problem}" if status < 128 else problem.capitalize() + ".", err=True)
+            say(f"error: {problem}" if status < 128 else problem.capitalize() + ".")
+    _drop_unread_notes()
     if as_json:
         click.echo(json.dumps(_json_safe(result)))
     click.get_current_context().exit(status)
+
+
+class JsonAwareGroup(click.Group):
+    """With `--json`, a usage error gives a JSON object too."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if as_json:
+                click.echo(json.dumps({"error": error.format_message()}))
+            raise

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf import text_format
+from google.protobuf.message import Message
 
 from netconf.config.errors import InputError, Problems
 from netconf.config.overrides import apply_override
@@ -24,11 +25,16 @@ _CAFFE_FIELDS = {"net", "net_param", "train_net", "lr_policy", "max_iter", "inpu
 class Job:
     conf: Section
     path: Path
+    overrides: tuple[str, ...]  # those that make it from the file at `path`
 
     @property
     def text(self) -> str:
         """The job as it runs, with the overrides applied."""
-        return text_format.MessageToString(self.conf.message, as_utf8=True, use_short_repeated_primitives=True)
+        return job_text(self.conf.message)
+
+
+def job_text(message: Message) -> str:
+    return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True)
 
 
 def load_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
@@ -50,7 +56,7 @@ def parse_job(text: str, path: Path, overrides: Sequence[str] = (), label: str |
     with problems.collect():
         fill_message(message, tree)
     problems.raise_any()
-    return Job(Section(message, tree, Place(), path.absolute().parent), path)
+    return Job(Section(message, tree, Place(), path.absolute().parent), path, tuple(overrides))
 
 
 def _read_text(path: Path) -> str:

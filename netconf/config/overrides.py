@@ -29,6 +29,10 @@ def apply_override(job: Block, override: str) -> None:
         _assign(job, _JOB, Place(), path, text, origin)
 
 
+def override_path(override: str) -> str:
+    return override.partition("=")[0].strip()
+
+
 def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
     """The layer that the path starts with and the rest of the path, or None if it starts with a field of the job."""
     layers: dict[str, list[Block]] = {}

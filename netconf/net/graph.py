@@ -1,9 +1,10 @@
 """One phase's net: its layers in running order, set up for some input shapes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from netconf.backends.backend import Backend
-from netconf.config.errors import Problems
+from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
 from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Blob, Context, Layer, Phase
@@ -50,17 +51,34 @@ class Graph:
     def data_layers(self) -> list[RecordInput]:
         return [layer for layer in self.entries.values() if isinstance(layer, RecordInput)]
 
-    def reshape(self, shapes: Mapping[str, Shape], needed: Collection[Layer] | None = None) -> None:
-        """Sets the layers up for inputs of these shapes. Other inputs keep theirs, apart from following the batch size.
+    def load_data(self) -> None:
+        """Reads and checks all that the net needs to run without being fed."""
+        problems = Problems()
+        for entry in self.entries.values():
+            with problems.collect():
+                if not isinstance(entry, RecordInput):
+                    raise entry.spec.error("expected a data layer such as kRecordInput; only Python can feed kInput")
+                entry.load()
+        problems.raise_any()
 
-        A layer that is not `needed` may fail; it then has no output until the next call.
+    @contextmanager
+    def reshaped(self, shapes: Mapping[str, Shape], needed: Collection[Layer] | None = None) -> Iterator[None]:
+        """Sets the layers up for inputs of these shapes, to record a pass. Afterwards they have the job's shapes again.
+
+        Other inputs follow the batch size. A layer that is not `needed` may fail, and then has no output.
         """
         batches = {self.entries[name].declared_shape[0]: shape[0] for name, shape in shapes.items()}
         for name, entry in self.entries.items():
             batch, *sample = entry.declared_shape
             entry.fed_shape = shapes.get(name, (batches.get(batch, batch), *sample))
-        self._set_up(self.layers if needed is None else needed, problems := Problems())
-        problems.raise_any()
+        try:
+            self._set_up(self.layers if needed is None else needed, problems := Problems())
+            problems.raise_any()
+            yield
+        finally:
+            for entry in self.entries.values():
+                entry.fed_shape = None
+            self._set_up((), Problems())
 
     def _set_up(self, needed: Collection[Layer], problems: Problems) -> None:
         self.blobs, needed = {}, set(needed)
@@ -92,3 +110,12 @@ class Graph:
                 plan.add_gradient(layer.y, 1)
             if any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
                 layer.compute_gradient(plan)
+
+
+def lone_graph(job: Section, phase: Phase, backend: Backend) -> Graph:
+    """One phase's net, on parameters of its own."""
+    store = new_store(job, backend)
+    if phase != "train" and any(param.has("share_from") for spec in layers_in(job, phase) for param in spec.param):
+        with suppress(InputError):  # the owner may be a layer that only training has; its data need not be here
+            Graph(job, "train", store)
+    return Graph(job, phase, store)

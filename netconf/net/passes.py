@@ -63,6 +63,8 @@ class Pass:
             self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)
         )
         self._raw = [layer.raw for layer in self.readers]
+        self._first_entry = layers[0]
+        self._batch = self._first_entry.y.shape[0]
 
     def inlet(self, tensor: Tensor) -> Tensor:
         """Where to write an array for `tensor`. Kernels change its order much faster than NumPy would."""
@@ -79,8 +81,9 @@ class Pass:
         try:
             self.program: Program = self.graph.backend.compile(self.plan)
         except OutOfMemory as error:
-            entry = next(iter(self.graph.entries.values()))
-            raise entry.spec.error(error.advice(batch=entry.y.shape[0])) from None
+            raise self._first_entry.spec.error(error.advice(self._batch)) from None
+        except MemoryError:  # a limit that the back end cannot see, such as `ulimit -v`
+            raise self._first_entry.spec.error(f"the net does not fit in memory at batch size {self._batch}") from None
 
     def write(self, tensor: Tensor, values: Any) -> None:
         """Sets an input, unless it has been pruned."""

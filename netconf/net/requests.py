@@ -54,10 +54,10 @@ class ForwardPass(_Answer):
     def __init__(self, graph: Graph, request: Request) -> None:
         wanted = _last_blobs(graph, request) if request.outputs is None else request.outputs
         layers = graph.leading_to(wanted)
-        graph.reshape(dict(request.shapes), layers)
-        self.shapes = {name: blob.shape for name, blob in graph.blobs.items()}
-        super().__init__(graph, layers, request.fed)
-        self.outlets = {name: self.outlet(graph.blobs[name].tensor) for name in wanted}
+        with graph.reshaped(dict(request.shapes), layers):
+            self.shapes = {name: blob.shape for name, blob in graph.blobs.items()}
+            super().__init__(graph, layers, request.fed)
+            self.outlets = {name: self.outlet(graph.blobs[name].tensor) for name in wanted}
         self.compile()
 
 
@@ -66,19 +66,20 @@ class BackwardPass(_Answer):
         losses = [layer.name for layer in _computable(graph, request) if layer.is_loss]
         if not (layers := graph.leading_to([*seeded, *losses])):
             raise InputError("backward needs the gradient of a blob, or a loss layer with its labels; found neither")
-        graph.reshape(dict(request.shapes), layers)
-        super().__init__(graph, layers, request.fed, updates_state=False)
-        self._seeds = {}
-        for name in seeded:
-            tensor = graph.blobs[name].tensor
-            self._seeds[name] = self.inlet(gradient := tensor.twin())
-            self.plan.add_gradient(tensor, gradient)
-        graph.record_backward(self.plan, layers)
-        owners = [param.owner for layer in layers for param in layer.params if param.role.learned]
-        self.gradients = {param: self.plan.keep(self.plan.gradient(param.tensor)) for param in owners}
-        inputs = [name for name in graph.entries if name in request.fed or graph.entries[name] in layers]
-        self.outlets = {name: self.outlet(self.plan.gradient(graph.blobs[name].tensor)) for name in inputs}
+        with graph.reshaped(dict(request.shapes), layers):
+            super().__init__(graph, layers, request.fed, updates_state=False)
+            self._seeds = {name: self._seed_inlet(graph.blobs[name].tensor) for name in seeded}
+            graph.record_backward(self.plan, layers)
+            owners = [param.owner for layer in layers for param in layer.params if param.role.learned]
+            self.gradients = {param: self.plan.keep(self.plan.gradient(param.tensor)) for param in owners}
+            inputs = [name for name in graph.entries if name in request.fed or graph.entries[name] in layers]
+            self.outlets = {name: self.outlet(self.plan.gradient(graph.blobs[name].tensor)) for name in inputs}
         self.compile()
+
+    def _seed_inlet(self, tensor: Tensor) -> Tensor:
+        inlet = self.inlet(gradient := tensor.twin())
+        self.plan.add_gradient(tensor, gradient)
+        return inlet
 
     def seed(self, gradients: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._seeds.items():

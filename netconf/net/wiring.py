@@ -38,7 +38,8 @@ def has_own_data(job: Section, phase: Phase) -> bool:
 def wire(job: Section, phase: Phase, problems: Problems) -> list[Wired]:
     """The layers that can be wired, sources first and otherwise in file order. The others' faults go to `problems`."""
     specs = _by_name(job, phase, problems)
-    wired, previous = {}, None
+    wired: dict[str, Wired] = {}
+    previous: str | None = None
     for name, spec in specs.items():
         implied = [previous] if previous is not None and not is_entry(spec) else []
         wired[name], previous = Wired(spec, spec.srclayers or implied), name

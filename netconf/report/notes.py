@@ -3,11 +3,12 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # a run outlives whoever was reading about it
+        print(text, file=sys.stderr, flush=True)
 
 
 class _NoteHandler(logging.Handler):

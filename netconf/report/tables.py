@@ -17,8 +17,9 @@ def _table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
 
 
 def _scaled(number: float, unit: str = "") -> str:
+    number = float(f"{number:.3g}")  # first, since 999,600 rounds up to the next prefix
     power = min((len(str(int(number))) - 1) // 3, 4)
-    return f"{number / 1000**power:.3g} {('', 'k', 'M', 'G', 'T')[power]}{unit}".strip()
+    return f"{number / 1000**power:g} {('', 'k', 'M', 'G', 'T')[power]}{unit}".strip()
 
 
 def check_table(result: Mapping[str, Any]) -> str:
@@ -56,5 +57,6 @@ def time_table(result: Mapping[str, Any]) -> str:
     forward, backward, update = (f"{sum(layer[part]['ms'] for layer in result['layers']):.3f}" for part in PARTS)
     header = "layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s", "update ms"
     table = _table([header, *rows, ("total", "", forward, "", backward, "", update)], 2)
-    step = f"A whole step takes {result['step']['ms']:.3f} ms ({result['step']['gflops']:.0f} GFLOP/s) on {result['device']}."
+    whole = result["step"]
+    step = f"A whole step takes {whole['ms']:.3f} ms ({whole['gflops']:.0f} GFLOP/s) on {result['device']}."
     return f"{table}\n\n{step}\nWork that is fused counts for the first layer in it."

@@ -1,6 +1,6 @@
 """Streams a run's metrics to TensorBoard: one folder for each phase, with the same tags, so that the curves overlay."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from netconf.report.events import EventFile
@@ -8,7 +8,7 @@ from netconf.train.loop import Listener
 
 
 class TensorBoardReporter(Listener):
-    def __init__(self, folder: Path, phases: list[str], first_step: int, rate_at: Callable[[int], float]) -> None:
+    def __init__(self, folder: Path, phases: Sequence[str], first_step: int, rate_at: Callable[[int], float]) -> None:
         self._files = {phase: EventFile(folder / phase, first_step) for phase in phases}
         self._rate_at = rate_at
 

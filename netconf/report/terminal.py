@@ -1,6 +1,7 @@
 """What a run prints to standard error: a progress bar on a terminal, and plain lines anywhere else."""
 
 import datetime
+import os
 import sys
 import time
 from collections import deque
@@ -20,16 +21,19 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
 
 
 class LineReporter(Listener):
-    def __init__(self, first_step: int, last_step: int, batch: int, every_report: bool) -> None:
+    def __init__(self, last_step: int, batch: int, every_report: bool) -> None:
         self._last_step, self._batch, self._every_report = last_step, batch, every_report
-        self._polls = deque([(time.monotonic(), first_step)], _POLLS_IN_SPEED)
+        self._polls: deque[tuple[float, int]] = deque(maxlen=_POLLS_IN_SPEED)
         self._next_line = 0.0
 
     def _pace(self, step: int) -> str:
-        then, earlier_step = self._polls[0]
+        """Timed from the end of the first step, which waits for compiling and often for a test."""
+        then, earlier_step = self._polls[0] if self._polls else (0.0, step)
+        if step == earlier_step:
+            return ""
         steps_a_second = (step - earlier_step) / (time.monotonic() - then)
         left = datetime.timedelta(seconds=round((self._last_step - step) / steps_a_second))
-        return f"{steps_a_second * self._batch:,.0f} samples/s  {left} left"
+        return f"  {steps_a_second * self._batch:,.0f} samples/s  {left} left"
 
     def _line(self, step: int, text: str) -> None:
         say(f"step {step:>{len(str(self._last_step))}}/{self._last_step}  {text}")
@@ -45,7 +49,7 @@ class LineReporter(Listener):
 
     def _on_training_report(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._every_report or time.monotonic() >= self._next_line or step + 1 == self._last_step:
-            self._line(step, f"train  {format_metrics(metrics)}  {self._pace(step + 1)}")
+            self._line(step, f"train  {format_metrics(metrics)}{self._pace(step + 1)}")
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def on_checkpoint(self, path: Path) -> None:
@@ -59,7 +63,7 @@ class BarReporter(LineReporter):
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-        super().__init__(first_step, last_step, batch, every_report=False)
+        super().__init__(last_step, batch, every_report=False)
         columns = BarColumn(bar_width=None), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
         console = Console(stderr=True, soft_wrap=True)
         self._bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
@@ -68,7 +72,7 @@ class BarReporter(LineReporter):
 
     def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
         headline = {name: value for name, value in metrics.items() if "/" not in name}
-        text = f"{format_metrics(headline)}  {self._pace(step)}"
+        text = f"{format_metrics(headline)}{self._pace(step)}"
         self._bar.update(self._task, completed=step, description=text, refresh=True)
         super().on_progress(step, metrics)
 
@@ -80,6 +84,6 @@ class BarReporter(LineReporter):
 
 
 def progress_reporter(first_step: int, last_step: int, batch: int, every_report: bool) -> Listener:
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         return BarReporter(first_step, last_step, batch)
-    return LineReporter(first_step, last_step, batch, every_report)
+    return LineReporter(last_step, batch, every_report)

@@ -24,8 +24,9 @@ class Progress:
     """All of a checkpoint apart from its arrays. Random state is the job's seed and `step`."""
 
     step: int
-    job: str  # as run
+    job: str  # as run, with the shape of each data layer's records written out
     job_path: str
+    overrides: list[str]  # what makes `job` from the file at `job_path`
     data: dict[str, dict]  # for each data layer: position, fingerprint and class names
     unreported: dict[str, list]  # the training metrics since the last report, as (total, samples)
     reported: dict[str, float]

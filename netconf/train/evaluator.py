@@ -24,20 +24,21 @@ class Evaluator:
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
 
     def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> MeteredPass:
-        self.graph.reshape(dict(shapes))
-        evaluation = MeteredPass(self.graph, fed)
+        with self.graph.reshaped(dict(shapes)):
+            evaluation = MeteredPass(self.graph, fed)
         evaluation.compile()
         return evaluation
 
     def prepare(self) -> None:
-        """Finds bad data before training starts."""
+        """Finds bad data, or a net too large for memory, before training starts."""
+        self.graph.load_data()
         layers = self.graph.data_layers
         for layer in layers:
-            layer.load()
             mine, first = ((each.source.count, each.declared_shape[0]) for each in (layer, layers[0]))
             if not self._batch_count and mine != first:
                 text = f"expected the record count and batch size {first} of {layers[0].name!r}, found {mine}"
                 raise layer.conf.error(f"{text}; or write how many batches to evaluate")
+        self._compiled(tuple((layer.name, layer.declared_shape) for layer in layers), ())
 
     def _batches(self, step: int) -> Iterator[Sequence[Batch]]:
         layers = self.graph.data_layers

@@ -18,9 +18,9 @@ _CACHED_PASSES = 4
 
 class TrainingPass(MeteredPass):
     def __init__(self, graph: Graph, fed: Mapping[str, Shape], updater: Updater) -> None:
-        graph.reshape(fed)
-        super().__init__(graph, fed)
-        graph.record_backward(self.plan, self.layers)
+        with graph.reshaped(fed):
+            super().__init__(graph, fed)
+            graph.record_backward(self.plan, self.layers)
         self.gradients: dict[Param, Tensor] = {p: self.plan.keep(self.plan.gradient(p.tensor)) for p in updater.state}
         updater.record(self.plan, self.gradients)
 
@@ -36,20 +36,16 @@ class Learner:
         self.unreported = Means()  # of the steps since the last report
         self.reported: dict[str, float] = {}
 
-    def check_trainable(self) -> None:
+    def _compile(self, *fed: tuple[str, Shape]) -> TrainingPass:
         if not any(layer.is_loss for layer in self.graph.layers):
             raise self.graph.job.neuralnet.error("training needs a loss layer, such as kSoftmaxLoss; found none")
-
-    def _compile(self, *fed: tuple[str, Shape]) -> TrainingPass:
-        self.check_trainable()
         training = TrainingPass(self.graph, dict(fed), self.updater)
         training.compile()
         return training
 
     def prepare(self) -> None:
         """Does what the first step would wait for, and raises what it would."""
-        for layer in self.graph.data_layers:
-            layer.load()
+        self.graph.load_data()
         self._compiled()
 
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:

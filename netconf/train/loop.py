@@ -43,15 +43,15 @@ class Loop:
         self._unshown = Means()
         self.evaluations: dict[str, dict[str, float]] = {}
 
-    def run(self) -> None:
-        with StopRequest() as self._stop:
-            try:
-                while self._learner.step < self._last_step:
-                    self._step()
-                self._finish()
-            except Interrupted:
-                self._checkpoint()
-                raise
+    def run(self, stop: StopRequest) -> None:
+        self._stop = stop
+        try:
+            while self._learner.step < self._last_step:
+                self._step()
+            self._finish()
+        except Interrupted:
+            self._checkpoint()
+            raise
 
     def _step(self) -> None:
         step = self._learner.step

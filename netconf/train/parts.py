@@ -1,5 +1,7 @@
 """Building all of a job's nets on one set of parameters."""
 
+import re
+
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
@@ -21,8 +23,19 @@ def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Eval
         if has_own_data(job, phase):
             with problems.collect():
                 evaluators[phase] = Evaluator(Graph(job, phase, store))
-    problems.raise_any()
+    try:
+        problems.raise_any()
+    except InputError as error:
+        raise _once_for_all_phases(error) from None
     return learner, dict(evaluators)
+
+
+def _once_for_all_phases(error: InputError) -> InputError:
+    """Each phase meets a common layer's fault with its own batch size, which starts the shapes in the message."""
+    distinct: dict[str, str] = {}
+    for problem in error.problems:
+        distinct.setdefault(re.sub(r"\(\d+,", "(N,", problem), problem)
+    return InputError(*distinct.values())
 
 
 def no_test_data(job: Section) -> InputError:

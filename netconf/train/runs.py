@@ -5,7 +5,8 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,10 +30,6 @@ class Run:
             return dict(json.loads((self.folder / _RECORD).read_bytes()))
         return {}
 
-    @property
-    def overrides(self) -> list[str]:
-        return self._record().get("overrides", [])
-
     def is_of(self, job_path: Path) -> bool:
         """By either path, so that the workspace may move with or without the job file."""
         record, job_path = self._record(), job_path.resolve()
@@ -40,13 +37,9 @@ class Run:
             (self.folder / record[key]).resolve() == job_path for key in ("job", "relative_job") if key in record
         )
 
-    def describe(self, job: Job, overrides: Sequence[str]) -> None:
+    def describe(self, job: Job) -> None:
         path = job.path.resolve()
-        record = {
-            "job": str(path),
-            "relative_job": os.path.relpath(path, self.folder.resolve()),
-            "overrides": overrides,
-        }
+        record = {"job": str(path), "relative_job": os.path.relpath(path, self.folder.resolve())}
         for name, text in (("job.prototxt", job.text), (_RECORD, json.dumps(record, indent=2))):
             (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
             draft.replace(self.folder / name)
@@ -93,12 +86,33 @@ class Workspace:
 
     def runs(self) -> list[Run]:
         """Oldest first."""
-        folders = [path for path in self.folder.glob("[0-9]*") if path.name.isdecimal() and path.is_dir()]
-        return [Run(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
+        try:
+            folders = [path for path in self.folder.iterdir() if path.name.isdecimal() and os.access(path, os.R_OK)]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError) as error:
+            raise self.unusable(error) from None
+        return [Run(folder) for folder in sorted(folders, key=lambda folder: int(folder.name)) if folder.is_dir()]
 
-    def new_run(self) -> Run:
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def unusable(self, error: Exception) -> InputError:
+        reason = getattr(error, "strerror", error)
+        return InputError(
+            f"cannot use the workspace {printable(str(self.folder))}: {reason}; choose one with --workspace"
+        )
+
+    def new_run(self, job: Job) -> Run:
+        run = None
+        try:
+            (run := self._next_run()).describe(job)
+        except (OSError, ValueError) as error:
+            if run:
+                shutil.rmtree(run.folder, ignore_errors=True)
+            raise self.unusable(error) from None
+        return run
+
+    def _next_run(self) -> Run:
         number = max((int(run.folder.name) for run in self.runs()), default=0)
+        self.folder.mkdir(parents=True, exist_ok=True)
         while True:
             number += 1
             with suppress(FileExistsError):  # another process took the number

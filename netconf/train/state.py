@@ -1,12 +1,16 @@
 """Moving a learner's whole state into a checkpoint and back."""
 
-from collections.abc import Iterator
+import copy
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
 from netconf.config.errors import InputError, Problems
-from netconf.config.job import Job
+from netconf.config.job import Job, job_text, parse_job
 from netconf.layers.param import Param
+from netconf.net.graph import Graph
 from netconf.net.metrics import Means
 from netconf.plan.tensor import Tensor
 from netconf.train.checkpoint import Checkpoint, Progress
@@ -20,7 +24,17 @@ def _saved_tensors(learner: Learner) -> Iterator[tuple[str, Param, Tensor]]:
             yield f"updater/{slot}/{param.name}", param, tensor
 
 
-def capture(learner: Learner, job: Job) -> tuple[dict[str, np.ndarray], Progress]:
+def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
+    """With them, a checkpoint's nets can be built where the data is not."""
+    shapes = {layer.spec: layer.declared_shape[1:] for graph in graphs for layer in graph.data_layers}
+    message = copy.deepcopy(job.conf.message)
+    for spec, layer in zip(job.conf.neuralnet.layer, message.neuralnet.layer):
+        if spec in shapes:
+            layer.store_conf.shape[:] = shapes[spec]
+    return job_text(message)
+
+
+def capture(learner: Learner, job: Job, other_graphs: Iterable[Graph]) -> tuple[dict[str, np.ndarray], Progress]:
     read = learner.graph.backend.read
     arrays = {name: read(tensor).reshape(param.shape) for name, param, tensor in _saved_tensors(learner)}
     data = {
@@ -32,7 +46,8 @@ def capture(learner: Learner, job: Job) -> tuple[dict[str, np.ndarray], Progress
         for layer in learner.graph.data_layers
     }
     unreported = {name: list(pair) for name, pair in learner.unreported.sums.items()}
-    return arrays, Progress(learner.step, job.text, str(job.path.resolve()), data, unreported, learner.reported)
+    text, path = _text_with_shapes(job, [learner.graph, *other_graphs]), str(job.path.resolve())
+    return arrays, Progress(learner.step, text, path, list(job.overrides), data, unreported, learner.reported)
 
 
 def restore(learner: Learner, checkpoint: Checkpoint) -> None:
@@ -55,5 +70,17 @@ def restore(learner: Learner, checkpoint: Checkpoint) -> None:
                 layer.conf.error(f"{layer.source.name} has changed since {checkpoint.name} was written; {advice}")
             )
     problems.raise_any()
+    _note_stretched_cosine(learner, progress)
     learner.step, learner.reported = progress.step, progress.reported
     learner.unreported = Means({name: (total, samples) for name, (total, samples) in progress.unreported.items()})
+
+
+def _note_stretched_cosine(learner: Learner, progress: Progress) -> None:
+    """The one way in which moving a run's end changes the steps before it."""
+    job = learner.graph.job
+    rate = job.updater.learning_rate
+    if rate.type == "kCosine" and not rate.cosine_conf.steps:
+        before = parse_job(progress.job, Path(progress.job_path)).conf.train_steps
+        if before != job.train_steps:
+            text = "The cosine rate now spans %d steps, not %d; cosine_conf { steps: ... } would fix its span."
+            logging.getLogger(__name__).info(text, job.train_steps, before)
