@@ -27,10 +27,12 @@ def cached(path: Path, make: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(kept[_CHECKSUM_BYTES:]).digest() == kept[:_CHECKSUM_BYTES]:
             return kept[_CHECKSUM_BYTES:]
     content = make()
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Renaming means that another process sees the whole file or none.
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
-        draft.replace(path)
+        try:
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(path)  # so that another process sees the whole file or none
+        finally:
+            draft.unlink(missing_ok=True)
     return content

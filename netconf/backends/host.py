@@ -1,5 +1,6 @@
 """What the back ends that compute in this process's own memory share."""
 
+import contextlib
 import os
 from abc import abstractmethod
 from pathlib import Path
@@ -26,8 +27,11 @@ class HostMemory(Memory):
 
 
 def _limit(*files: str) -> list[int]:
-    """The numbers in those of the container's files that exist; none if they set no limit."""
-    words = [word for name in files if (_CGROUP / name).exists() for word in (_CGROUP / name).read_text().split()]
+    """The numbers in those of the container's files that can be read; none if they set no limit."""
+    words = []
+    for name in files:
+        with contextlib.suppress(OSError):
+            words += (_CGROUP / name).read_text().split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
 
@@ -49,6 +53,6 @@ def check_memory(needed: int, fixed: int) -> None:
     room = [
         limit - psutil.Process().memory_info().rss for limit in _limit("memory.max", "memory/memory.limit_in_bytes")
     ]
-    available = min([psutil.virtual_memory().available, *room])
+    available = max(min([psutil.virtual_memory().available, *room]), 0)
     if needed > available:
         raise OutOfMemory(needed, available, fixed)

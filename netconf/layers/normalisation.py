@@ -10,6 +10,8 @@ from netconf.plan.functions import maximum, power, sqrt, sum_over, window_axes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
+_SAMPLES_IN_A_GUESS = 16  # one alone may be an outlier
+
 
 @serves("kLRN", "kCudnnLRN")
 class LRN(Layer):
@@ -62,11 +64,13 @@ class BatchNorm(Layer):
         plan.assign(self.y, self._centred * self._gain + self.shift.use(plan))
 
     def _measure(self, plan: Plan) -> tuple[Expr, Expr]:
-        # One pass gives both moments. Measuring from a sample, not from 0, keeps them from cancelling.
-        sample = self.x[0, self.x.axes[1], *[0] * (self.x.rank - 2)]
-        offset = self.x - sample
+        # One pass gives both moments. Measuring from a guess at the mean, not from 0, keeps them from cancelling.
+        n, c, *place = self.x.axes
+        (i,) = few = window_axes([min(n.size, _SAMPLES_IN_A_GUESS)])
+        guess = plan.store(sum_over(few, self.x[i, c, *(each.size // 2 for each in place)]) / i.size)
+        offset = self.x - guess
         first, second = (plan.sum(moment, self._across) / self._count for moment in (offset, offset * offset))
-        mean, variance = plan.store(sample + first), plan.store(maximum(second - first * first, 0))
+        mean, variance = plan.store(guess + first), plan.store(maximum(second - first * first, 0))
         if plan.updates_state:
             unbiased = variance * (self._count / max(self._count - 1, 1))
             for param, new in zip(self.running, (mean, unbiased)):

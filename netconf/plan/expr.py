@@ -155,6 +155,8 @@ def cast(term: Term, kind: Kind) -> Expr:
     if not isinstance(term, Operand):
         return constant(term, kind)
     expr = term.as_expr()
+    if expr.op == "axis" and expr.size == 1:  # as in an address, so that a value and its target agree on their axes
+        return constant(0, kind)
     if expr.kind == kind:
         return expr
     return constant(expr.value, kind) if expr.op == "constant" else Expr.make("cast", kind, (expr,))

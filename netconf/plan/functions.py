@@ -96,10 +96,12 @@ def sum_over(axes: Iterable[Expr], term: Term) -> Expr:
 
 
 def max_over(axes: Iterable[Expr], term: Term) -> Expr:
+    """The largest; NaN if any is."""
     return _reduce("max", axes, term)
 
 
 def min_over(axes: Iterable[Expr], term: Term) -> Expr:
+    """The smallest; NaN if any is."""
     return _reduce("min", axes, term)
 
 

@@ -31,7 +31,8 @@ def as_loops(op: Map) -> Map:
         else:
             runs.append([inner])
 
-    loops, replacements = [], {}
+    loops: list[Expr] = []
+    replacements: dict[Expr, Expr] = {}
     for position, run in enumerate(runs):
         loops.append(axis(position, points(run)))
         replacements |= dict.fromkeys(run, ZERO) | {run[-1]: loops[-1]}

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from netconf.backends.cpu import maths
@@ -23,6 +24,12 @@ _ELEMENTS = {"float": F32, "index": I64, "bits": I32, "bool": I1}
 
 def run_map(k: Builder, task: Value, *arguments: Any, listing: Listing) -> None:
     _Emitter(k, listing, arguments).emit(task)
+
+
+def _combine(name: str, total: Value, value: Value) -> Value:
+    """One step of a reduction. A NaN stays, wherever it came."""
+    combined = _FUNCTIONS[name](value, total)
+    return combined.only(total.equals(total), total) if name != "add" and total.element == F32 else combined
 
 
 def _as_kind(value: Value, kind: str) -> Value:
@@ -179,8 +186,8 @@ class _Emitter:
             value = scope.values[body]
             if across_lanes and scope.mask:
                 value = value.only(scope.mask, neutral)
-            total.value = _FUNCTIONS[name](value, total.value)
-        return _as_kind(total.value.fold(_FUNCTIONS[name]), node.kind) if across_lanes else total.value
+            total.value = _combine(name, total.value, value)
+        return _as_kind(total.value.fold(partial(_combine, name)), node.kind) if across_lanes else total.value
 
     def write(self, write: Write, scope: _Scope) -> None:
         pointer = self.pointer(write.access, write.address, scope)

@@ -20,7 +20,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def exp(x: Value) -> Value:
     """2**n * exp(r), with r = x - n ln 2 small enough for a short series."""
     x = x.at_least(-88).at_most(89)
-    rounded = x * math.log2(math.e) + _ROUNDER
+    rounded = (x * math.log2(math.e) + _ROUNDER).at_most(_ROUNDER + _EXPONENT_BIAS)  # 2**128 has no float
     n = rounded - _ROUNDER
     r = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
     power_of_two = ((rounded.reinterpret(I32) + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret(F32)

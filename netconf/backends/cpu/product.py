@@ -84,7 +84,7 @@ def panels_across(target: Target, columns: int, a: int = 0, b: int = 0, c: int =
 
 
 def tile_cost(target: Target, rows: int, panels: Sequence[Panel]) -> float:
-    """The time that one step of depth takes, in vector multiplies: idle lanes count, and narrow tiles wait for loads."""
+    """The time of one step of depth, in vector multiplies: idle lanes count, and narrow tiles wait for loads."""
     widths = [ceil_div(panel.width, target.lanes) for panel in panels]
     return sum(
         max(ceil_div(rows, target.tile_rows[v - 1]) * _tile_rows(target, rows, v) * max(v, 1.3), 8) for v in widths

@@ -49,4 +49,4 @@ def run_alone(tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield
 
 def run_together(tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
     for me in prange(len(counters) - 1):
-        _work(np.int64(me), tasks, bounds, counters, yield_cpu)  # type: ignore[arg-type]
+        _work(np.int64(me), tasks, bounds, counters, yield_cpu)

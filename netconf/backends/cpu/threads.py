@@ -4,17 +4,14 @@ import contextlib
 import ctypes
 import functools
 import os
-import shutil
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from netconf.backends.cpu import scheduler
-from netconf.backends.cpu.compiler import announce_compiling, code_folder
-from netconf.backends.cpu.target import host_target
+from netconf.backends.cpu.numba_cache import compile_with_numba
 from netconf.locks import Lock
 
 _SIGNATURE = "void(int64[:, ::1], int64[::1], int64[:, ::1], int64)"
@@ -27,18 +24,7 @@ def _compiled(parallel: bool) -> Callable[..., None]:
     with contextlib.suppress(OSError):  # the quickest layer; pip puts it where Numba does not look
         ctypes.CDLL(str(Path(sysconfig.get_path("data"), "lib", "libtbb.so.12")))
     function = scheduler.run_together if parallel else scheduler.run_alone
-    jit = functools.partial(numba.njit, _SIGNATURE, parallel=parallel, nogil=True, error_model="numpy")
-    folder = code_folder(host_target()) / function.__name__
-    if not folder.exists():
-        announce_compiling()
-    default_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return jit(cache=True)(function)
-    except Exception:  # a damaged cache fails in many ways
-        shutil.rmtree(folder, ignore_errors=True)
-        return jit()(function)
-    finally:
-        numba.config.CACHE_DIR = default_folder
+    return compile_with_numba(function, _SIGNATURE, parallel=parallel, nogil=True, error_model="numpy")
 
 
 @functools.cache
