@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 import netconf
+from netconf.testing import check_gradients
 from tests.support.draws import normal
 from tests.support.jobs import JUDGE, job_file, open_net, open_trainer
 
@@ -107,3 +108,15 @@ def check_updater(case, device, steps=4):
             param = judge.params[name]
             param.value = case.updated(name, param.value, param.gradient, step, state)
             assert_close(trainer.net.params[name].value, param.value, f"{case.job}\n{name} after step {step}")
+
+
+def check_layer_gradients(case):
+    """A layer's gradients are the slopes of its forward pass."""
+    with opened(case, JUDGE) as net, job_file(case.job, case.files) as path:
+        feed = case.feed or net.forward()
+        check_gradients(path, feed, {name: param.value for name, param in net.params.items()}, phase=case.phase)
+
+
+def check_net_gradients(case):
+    with job_file(case.job) as path:
+        check_gradients(path, case.feeds[0])

@@ -308,3 +308,28 @@ def accuracy(rng, type):
     topk = min(pick(rng, 1, 2, 5), rows.shape[1])
     right = [label in np.argsort(row, kind="stable")[-topk:] for row, label in zip(rows, labels)]
     return Case([x, labels], np.mean(right), fields(argsort_conf={"topk": topk}))
+
+
+# Shapes that take paths which small random ones do not: long sums that are divided, packing, many tasks.
+
+LARGE_CASES = {
+    "inner product, batch 1": lambda rng: inner_product_case(rng, (1, 700), 333),
+    "inner product, wide": lambda rng: inner_product_case(rng, (5, 9), 4099),
+    "inner product, deep": lambda rng: inner_product_case(rng, (3, 9001), 5),
+    "inner product, deep and transposed": lambda rng: inner_product_case(rng, (9, 7, 25, 25), 18, transpose=True),
+    "inner product, long batch": lambda rng: inner_product_case(rng, (2500, 70), 75),
+    "convolution, many pixels": lambda rng: convolution_case(rng, (9, 3, 30, 27), 10, 5, pad=2),
+    "convolution, many channels": lambda rng: convolution_case(rng, (2, 300, 5, 6), 140, 3, pad=1),
+    "convolution, long in 1-d": lambda rng: convolution_case(rng, (3, 2, 1500), 33, 7, dilation=3),
+    "convolution, 3-d groups": lambda rng: convolution_case(rng, (2, 12, 7, 8, 9), 15, (2, 3, 1), (1, 2, 3), 1, 2, 3),
+    "convolution, stride above kernel": lambda rng: convolution_case(rng, (2, 17, 14, 13), 9, (2, 1), stride=4),
+    "convolution, pad above kernel": lambda rng: convolution_case(rng, (2, 5, 3, 4), 20, 2, pad=(5, 3)),
+    "convolution, all padding": lambda rng: convolution_case(rng, (2, 3, 1, 1), 4, 1, stride=4, pad=1),
+    "depthwise": lambda rng: convolution_case(rng, (5, 70, 20, 19), 70, 3, stride=2, pad=1, group=70),
+    "depthwise, dilated": lambda rng: convolution_case(rng, (2, 9, 12, 11), 9, (9, 3), pad=4, dilation=2, group=9),
+    "depthwise, multiplied": lambda rng: convolution_case(rng, (2, 10, 8, 8), 30, 3, pad=1, group=10),
+}
+
+
+def draw_large(name):
+    return LARGE_CASES[name](np.random.default_rng(0))

@@ -51,7 +51,9 @@ class _Draft:
             self.add("kBatchNorm", [x], batchnorm_conf={"eps": 0.1}, frozen=self.pick(False, False, False, True))
 
     def eltwise(self, x):
-        self.add("kEltwise", [x, *self.alike(x)])
+        sources = [x, *self.alike(x)]
+        repeats = len(set(sources)) < len(sources)  # doubling again and again would saturate the loss
+        self.add("kEltwise", sources, eltwise_conf={"coeff": [1, 0.25, -0.5][: len(sources)] if repeats else None})
 
     def gate(self, x):
         self.add("kEltwise", [x, self.add("kTanh", self.alike(x)[:1])], eltwise_conf={"operation": "PROD"})

@@ -1,0 +1,33 @@
+"""The tests that every row of the layer table gets, on the reference back end."""
+
+import pytest
+
+from netconf.layers.registry import layer_classes
+from tests.support.checks import check_agreement, check_expected, check_layer_gradients, check_net_gradients
+from tests.support.jobs import JUDGE
+from tests.support.layer_cases import LARGE_CASES, LAYERS, draw_large, draw_layer, layer_seeds
+from tests.support.net_cases import draw_net
+
+
+def test_every_layer_type_has_a_row():
+    assert LAYERS.keys() == layer_classes().keys()
+
+
+@pytest.mark.parametrize(("type", "seed"), layer_seeds(12))
+def test_layer(type, seed):
+    case = draw_layer(type, seed)
+    check_expected(case, JUDGE)
+    check_layer_gradients(case)
+    check_agreement(case, "reference")
+
+
+@pytest.mark.parametrize("name", LARGE_CASES)
+def test_large_layer(name):
+    case = draw_large(name)
+    check_expected(case, JUDGE)
+    check_layer_gradients(case)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_gradients_of_a_whole_net(seed):
+    check_net_gradients(draw_net(seed))

@@ -1,0 +1,39 @@
+"""A small net with one of most things, and a way to see the plan that trains a net."""
+
+import numpy as np
+
+from netconf.backends.reference.backend import ReferenceBackend
+from tests.support.draws import normal
+from tests.support.jobs import inputs, job, layer, open_trainer
+from tests.support.net_cases import NetCase
+
+
+def small_net(first_layers=""):
+    """`first_layers` is added to the settings of the convolution and the batch normalisation."""
+    rng, shape = np.random.default_rng(0), (32, 3, 24, 24)
+    text = job(
+        inputs(label=shape[:1], x=shape),
+        layer("conv", "kConvolution", conf=f"convolution_conf {{ num_filters: 18 pad: 1 }} {first_layers}"),
+        layer("norm", "kBatchNorm", conf=first_layers),
+        layer("relu", "kReLU"),
+        layer("pool", "kPooling"),
+        layer("drop", "kDropout"),
+        layer("ip", "kInnerProduct", conf="innerproduct_conf { num_output: 10 }"),
+        layer("loss", "kSoftmaxLoss", ["ip", "label"]),
+        settings="updater { momentum: 0.9 weight_decay: 0.01 }",
+    )
+    return NetCase(text, [{"x": normal(rng, shape), "label": rng.integers(10, size=shape[0])} for _ in range(3)])
+
+
+SMALL_NET = small_net()
+
+
+class _Recorder(ReferenceBackend):
+    def compile(self, plan):
+        self.plan = plan
+        return super().compile(plan)
+
+
+def training_plan(case):
+    open_trainer(case.job, recorder := _Recorder()).step(case.feeds[0])
+    return recorder.plan
