@@ -1,5 +1,6 @@
 """How a command ends: its JSON, its message and its exit status."""
 
+import io
 import json
 import math
 import os
@@ -41,6 +42,7 @@ def outcome(as_json: bool) -> Iterator[dict[str, Any]]:
     """Yields the command's result, to be filled in. With `as_json` it is printed, after a failure too."""
     result: dict[str, Any] = {}
     status = 0
+    sys.stderr = sys.stderr or io.StringIO()  # None if the shell closed it
     try:
         with showing_notes():
             yield result

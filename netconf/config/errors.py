@@ -30,6 +30,10 @@ class Problems:
     def __init__(self) -> None:
         self._messages: dict[str, None] = {}
 
+    @property
+    def messages(self) -> list[str]:
+        return list(self._messages)
+
     def add(self, error: InputError) -> None:
         self._messages.update(dict.fromkeys(error.problems))
 

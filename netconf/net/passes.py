@@ -88,7 +88,8 @@ class Pass:
     def write(self, tensor: Tensor, values: Any) -> None:
         """Sets an input, unless it has been pruned."""
         if tensor.buffer in self.program.inputs:
-            self.program.write(tensor, values)
+            with np.errstate(over="ignore"):  # a double beyond float32's range becomes infinite, silently
+                self.program.write(tensor, values)
 
     def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         """`batches` has one batch for each of `readers`; `tick` numbers the pass, for its random draws."""

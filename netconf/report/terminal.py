@@ -61,10 +61,14 @@ class BarReporter(LineReporter):
 
     def __init__(self, first_step: int, last_step: int, batch: int) -> None:
         from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+        from rich.progress import BarColumn, Progress, TextColumn
 
         super().__init__(last_step, batch, every_report=False)
-        columns = BarColumn(bar_width=None), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+        self._screen = Console(stderr=True)
+        columns = (
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed}/{task.total} {task.description}", markup=False),
+        )
         console = Console(stderr=True, soft_wrap=True)
         self._bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
         self._task = self._bar.add_task("", total=last_step, completed=first_step)
@@ -73,6 +77,7 @@ class BarReporter(LineReporter):
     def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
         headline = {name: value for name, value in metrics.items() if "/" not in name}
         text = f"{format_metrics(headline)}{self._pace(step)}"
+        self._bar.console.width = self._screen.width - 3  # a "^C" that wrapped would leave a stale bar behind
         self._bar.update(self._task, completed=step, description=text, refresh=True)
         super().on_progress(step, metrics)
 

@@ -38,6 +38,8 @@ class DamagedCheckpoint(InputError):
 
 def is_safetensors(path: Path) -> bool:
     try:
+        if not path.is_file():  # a look into a pipe would use up its start
+            return False
         with path.open("rb") as file:
             start = file.read(9)
     except (OSError, ValueError):

@@ -1,12 +1,15 @@
 """Building all of a job's nets on one set of parameters."""
 
 import re
+from collections.abc import Iterable
 
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
+from netconf.data.formats import open_source
+from netconf.layers.layer import Phase
 from netconf.net.graph import Graph, new_store
-from netconf.net.wiring import has_own_data
+from netconf.net.wiring import PHASES, has_own_data, layers_in
 from netconf.train.evaluator import Evaluator
 from netconf.train.learner import Learner
 from netconf.train.rates import rate_schedule
@@ -14,28 +17,38 @@ from netconf.train.rates import rate_schedule
 
 def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Evaluator]]:
     """The learner, and an evaluator for each phase that has data of its own. Their faults are listed together."""
-    store, problems, evaluators = new_store(job, backend), Problems(), {}
+    store, problems = new_store(job, backend), Problems()
+    evaluated = [phase for phase in PHASES if phase != "train" and has_own_data(job, phase)]
+    evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)
     with problems.collect():
         learner = Learner(Graph(job, "train", store))
-    for phase in ("validation", "test"):
-        if has_own_data(job, phase):
-            with problems.collect():
-                evaluators[phase] = Evaluator(Graph(job, phase, store))
-    try:
-        problems.raise_any()
-    except InputError as error:
-        raise _once_for_all_phases(error) from None
-    return learner, dict(evaluators)
+    for phase in evaluated:
+        with problems.collect():
+            evaluators[phase] = Evaluator(Graph(job, phase, store))
+    if problems.messages:
+        raise InputError(*_once_each([*_faults_in_sources(job, ["train", *evaluated]), *problems.messages]))
+    return learner, evaluators
 
 
-def _once_for_all_phases(error: InputError) -> InputError:
+def _faults_in_sources(job: Section, phases: Iterable[Phase]) -> list[str]:
+    """A net is built on the shape that its job writes. If the data has another, that explains what went wrong."""
+    problems = Problems()
+    for phase in phases:
+        for spec in layers_in(job, phase):
+            if spec.store_conf.shape:
+                with problems.collect():
+                    open_source(spec.store_conf, phase)
+    return problems.messages
+
+
+def _once_each(messages: Iterable[str]) -> Iterable[str]:
     """Each phase meets a common layer's fault with its own batch size, which starts the shapes in the message."""
     distinct: dict[str, str] = {}
-    for problem in error.problems:
-        distinct.setdefault(re.sub(r"\(\d+,", "(N,", problem), problem)
-    return InputError(*distinct.values())
+    for message in messages:
+        distinct.setdefault(re.sub(r"\(\d+,", "(N,", message), message)
+    return distinct.values()
 
 
 def no_test_data(job: Section) -> InputError:
