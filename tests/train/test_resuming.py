@@ -1,0 +1,137 @@
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from netconf.api.evaluation import evaluate_job
+from netconf.train.runs import Run
+from tests.jobs import (
+    NETCONF,
+    SETTINGS,
+    STATEFUL,
+    bits,
+    curve,
+    open_trainer,
+    problems_of,
+    read_until,
+    started,
+    steps_in,
+    write_data,
+    write_job,
+)
+
+RUN = Path("runs/job/001")
+
+
+@pytest.fixture(autouse=True)
+def job(empty_working_folder):
+    write_job(STATEFUL, f"{SETTINGS} disp_freq: 1 test_freq: 2 test_steps: 1")
+
+
+def unbroken(*overrides, **options):
+    return open_trainer(*overrides, workspace="unbroken", **options).run()
+
+
+def assert_same_run(summary, expected):
+    assert bits(summary["checkpoint"]) == bits(expected["checkpoint"])
+    assert (summary["step"], summary["test"]) == (expected["step"], expected["test"])
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_writes_a_checkpoint_that_resumes_exactly(number, status):
+    with started(*NETCONF, "train", "job.conf", "--json", "--device=cpu", "--seed=3", "--steps=1000000") as process:
+        read_until(process.stderr, " 5/")
+        process.send_signal(number)
+        stopped = json.loads(process.communicate()[0])
+    assert process.returncode == status
+    assert stopped["checkpoint"] == str(RUN / f"step-{stopped['step']}.safetensors")
+    end = f"train_steps={stopped['step'] + 5}"
+    assert_same_run(open_trainer(end, resume=True, device="cpu").run(), unbroken(end, "seed=3", device="cpu"))
+    for phase in ("train", "test"):
+        assert curve(RUN / phase) == curve(Path("unbroken/001", phase))
+
+
+def test_a_run_that_was_cut_short_goes_on_to_the_jobs_end():
+    open_trainer("train_steps=3", device="cpu").run()
+    assert_same_run(open_trainer(resume=True, device="cpu").run(), unbroken(device="cpu"))
+    assert steps_in(RUN / "train") == [0, 1, 2, 3, 4, 5]
+    assert steps_in(RUN / "test") == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_resuming_from_a_path_starts_a_new_run_with_the_same_settings(as_job):
+    first = open_trainer("seed=3", "conv.convolution_conf.num_filters=3", "checkpoint_freq=3").run()
+    halfway = RUN / "step-3.safetensors"
+    second = (open_trainer(path=halfway, resume=True) if as_job else open_trainer(resume=halfway)).run()
+    assert_same_run(second, first)
+    tested = evaluate_job("job.conf", device="reference")
+    assert (tested["run"], tested["test"]) == ("runs/job/002", first["test"])
+
+
+def test_later_overrides_win_and_the_rest_hold():
+    open_trainer("seed=1", "updater.momentum=0.5", "train_steps=1").run()
+    for step, seed in ((2, 2), (3, 1), (4, 2)):
+        open_trainer(f"train_steps={step}", "seed=9", f"seed={seed}", resume=True).run()
+        text = (RUN / "job.prototxt").read_text()
+        assert f"seed: {seed}" in text and "momentum: 0.5" in text and f"train_steps: {step}" in text
+
+
+def test_an_end_that_was_not_reached_holds():
+    open_trainer("train_steps=9", "checkpoint_freq=4").run()
+    (RUN / "step-9.safetensors").unlink()
+    assert open_trainer(resume=True).run()["step"] == 9
+    assert steps_in(RUN / "train") == list(range(9))
+
+
+def test_resuming_a_finished_run_changes_nothing():
+    finished = open_trainer("train_steps=8").run()
+    assert open_trainer(resume=True).run() == finished
+
+
+def test_moving_the_end_of_a_cosine_rate_is_pointed_out(caplog):
+    caplog.set_level("INFO", "netconf")
+    open_trainer("updater.learning_rate.type=kCosine", "train_steps=2").run()
+    open_trainer(resume=True)
+    assert "now spans 6 steps, not 2" in caplog.text
+
+
+def test_steps_and_tests_before_a_run_are_part_of_it():
+    trainer = open_trainer()
+    trainer.step()
+    trainer.test()
+    trainer.step()
+    assert_same_run(trainer.run(), unbroken())
+    assert steps_in(RUN / "train") == [2, 3, 4, 5]
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_one_before():
+    newest = Path(open_trainer("checkpoint_freq=4").run()["checkpoint"])
+    whole = newest.read_bytes()
+    newest.write_bytes(whole[:-1])
+    assert "cut-off" in problems_of(open_trainer, resume=newest)[0]
+    trainer = open_trainer(resume=True)
+    assert trainer.summary["step"] == 4
+    assert_same_run(trainer.run(), unbroken())
+
+
+def test_changed_data_is_refused():
+    open_trainer().run()
+    write_data("train.npz", 20, seed=5)
+    assert "'train.npz' has changed since" in problems_of(open_trainer, resume=True)[0]
+
+
+def test_a_changed_net_is_refused():
+    open_trainer().run()
+    problems = problems_of(open_trainer, "conv.convolution_conf.num_filters=3", resume=True)
+    assert "expected 'conv.weight' of shape (3, 9), found (2, 9)" in problems[0]
+
+
+def test_two_processes_cannot_train_one_run():
+    open_trainer("train_steps=2").run()
+    with Run(RUN).held():
+        assert "still training" in problems_of(open_trainer(resume=True).run)[0]
+
+
+def test_resuming_excludes_weights():
+    assert "found both" in problems_of(open_trainer, resume=True, weights="any")[0]
