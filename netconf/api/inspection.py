@@ -50,7 +50,7 @@ def check_job(path: PathLike, overrides: Sequence[str] = ()) -> tuple[dict[str, 
     job = open_job(path, overrides).job.conf
     learner, evaluators = build_parts(job, open_backend("reference", job))
     graph, plan = learner.graph, _whole_step(learner).plan
-    ops = optimise(plan)
+    ops = optimise(plan.ops, plan.results)
     flops = _flops(ops)
     layers = [
         {

@@ -136,6 +136,7 @@ def constant(number: float, kind: Kind) -> Expr:
 
 
 TRUE, ZERO = constant(True, Kind.BOOL), constant(0, Kind.INDEX)
+PART = Expr.make("part", Kind.INDEX)  # in a back end that divides a sum: which part is being added up
 
 
 def axis(position: int, size: int, depth: int = 0) -> Expr:

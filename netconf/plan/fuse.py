@@ -1,20 +1,20 @@
 """Fusing maps over the same index space, so that values pass between them in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from netconf.plan.expr import substitution
+from netconf.plan.expr import substitution, walk
 from netconf.plan.ops import Map, Op, Store
-from netconf.plan.plan import Plan
 from netconf.plan.prune import prune
+from netconf.plan.tensor import Buffer
 
 _LOOK_BACK = 12  # operations that a map may move ahead of; keeps the pass linear
 _MAX_NODES = 250  # past this a kernel runs out of registers and is slow to compile
 
 
-def optimise(plan: Plan) -> list[Op]:
-    """The plan's operations as the fast back ends run them."""
-    return prune(fuse(prune(plan.ops, plan.results)), plan.results)
+def optimise(ops: Iterable[Op], results: set[Buffer]) -> list[Op]:
+    """The operations as the fast back ends run them."""
+    return prune(fuse(prune(list(ops), results)), results)
 
 
 def fuse(ops: Sequence[Op]) -> list[Op]:
@@ -42,6 +42,8 @@ def _join_earlier(ops: list[Op], later: Map) -> bool:
 
 def _worth_joining(earlier: Map, later: Map) -> bool:
     """Whether a pass over memory is saved."""
+    if (earlier.origin.part == "update") != (later.origin.part == "update"):
+        return False  # the updates stay together, for a GPU to run as one kernel
     if earlier.axes != later.axes or len(earlier.nodes) + len(later.nodes) > _MAX_NODES:
         return False
     touched = {*earlier.loads, *(store.target for store in earlier.stores)}
@@ -54,6 +56,8 @@ def _can_join(earlier: Map, later: Map) -> bool:
         return False
     shared = (earlier.writes & (later.reads | later.writes)) | (later.writes & earlier.reads)
     if any(store.buffer in shared for store in sums):
+        return False
+    if any(node.op == "load" and node.value in shared for node in walk(store.address for store in later.stores)):
         return False
     return all(len(earlier.accesses(buffer) | later.accesses(buffer)) == 1 for buffer in shared)
 

@@ -95,7 +95,8 @@ def test_a_run_leaves_the_signal_handlers_and_works_on_any_thread():
 @pytest.mark.parametrize("model", bundled_models())
 def test_bundled_models_learn(model):
     write_model(model, Path("job.conf"))
-    summary = open_trainer("train_steps=80", "test_freq=0", "data@test.store_conf.batchsize=50", device="cpu").run()
+    short = "train_steps=80", "updater.learning_rate.cosine_conf.steps=80", "test_freq=0"
+    summary = open_trainer(*short, "data@test.store_conf.batchsize=50", device="cpu").run()
     assert summary["test"]["accuracy"] > 0.6
 
 

@@ -18,7 +18,8 @@ def tensors(count):
 
 
 def test_the_first_layer_computes_no_gradient_for_its_input():
-    ops = optimise(training_plan(SMALL_NET))
+    plan = training_plan(SMALL_NET)
+    ops = optimise(plan.ops, plan.results)
     assert [op.result for op in ops if isinstance(op, Convolution)] == ["y", "w"]
     assert sum(isinstance(op, MatMul) for op in ops) == 3
 
@@ -45,12 +46,13 @@ def test_a_chain_becomes_one_map_that_stores_only_what_is_wanted(keep_middle):
     plan, (x, middle, y) = Plan(), tensors(3)
     plan.assign(plan.keep(middle) if keep_middle else middle, x * 2)
     plan.assign(plan.keep(y), middle + 1)
-    (op,) = optimise(plan)
+    (op,) = optimise(plan.ops, plan.results)
     assert (op.reads, op.writes) == ({x.buffer}, plan.results)
 
 
 def test_normalising_fuses_with_the_activation():
-    forward = {op.origin.layer for op in optimise(training_plan(SMALL_NET)) if op.origin.part == "forward"}
+    plan = training_plan(SMALL_NET)
+    forward = {op.origin.layer for op in optimise(plan.ops, plan.results) if op.origin.part == "forward"}
     assert "norm" in forward
     assert "relu" not in forward
 
@@ -79,7 +81,7 @@ def test_an_update_does_not_overtake_a_reader_of_the_old_values():
 @pytest.mark.parametrize("seed", range(20, 30))
 def test_optimising_changes_no_result(seed):
     plan, optimised = training_plan(draw_net(seed)), Plan()
-    optimised.ops, optimised.results = optimise(plan), plan.results
+    optimised.ops, optimised.results = optimise(plan.ops, plan.results), plan.results
     programs, rng = [ReferenceBackend(np.float64).compile(each) for each in (plan, optimised)], np.random.default_rng(0)
     for buffer in sorted(programs[0].inputs, key=lambda buffer: buffer.size):
         values = rng.integers(3, size=buffer.size) * (buffer.dtype != "int32")  # valid as labels, too

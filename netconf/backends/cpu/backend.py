@@ -8,9 +8,11 @@ import numpy as np
 from netconf.backends.backend import Backend, Program
 from netconf.backends.cpu.compiler import address_of
 from netconf.backends.cpu.convolution import lower_convolution
+from netconf.backends.cpu.epilogue import Epilogue, with_epilogues
 from netconf.backends.cpu.kernel import Argument, Launch, Shared, Stage
 from netconf.backends.cpu.maps import lower_map
 from netconf.backends.cpu.matmul import lower_matmul
+from netconf.backends.cpu.narrow import widen_narrow_gradients
 from netconf.backends.cpu.target import Target, host_target, instruction_set
 from netconf.backends.cpu.threads import run_tasks
 from netconf.backends.host import HostMemory, check_memory, usable_cores
@@ -27,14 +29,14 @@ def _aligned(nbytes: int) -> np.ndarray:
     return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-def lower(target: Target, op: Op) -> Iterator[Stage]:
+def lower(target: Target, op: Op, epilogue: Epilogue | None = None) -> Iterator[Stage]:
     match op:
         case Map():
             return lower_map(target, op)
         case MatMul():
             return lower_matmul(target, op)
         case Convolution():
-            return lower_convolution(target, op)
+            return lower_convolution(target, op, epilogue)
     raise NotImplementedError(op)
 
 
@@ -60,7 +62,7 @@ class CpuBackend(HostMemory, Backend):
         return self._arrays[buffer]
 
     def compile(self, plan: Plan) -> Program:
-        ops = optimise(plan)
+        ops = optimise(widen_narrow_gradients(plan.ops, self.target), plan.results)
         inputs = inputs_of(ops, plan.results)
         fixed = persistent_bytes(ops, present=self._arrays)
         check_memory(fixed + arena_bytes(ops, inputs, plan.results), fixed)  # before any index table is made
@@ -70,9 +72,10 @@ class CpuBackend(HostMemory, Backend):
 class CpuProgram(HostMemory, Program):
     def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
         self._backend, self.inputs = backend, inputs
-        lowered = [list(lower(backend.target, op)) for op in ops]
+        joined = list(with_epilogues(ops, results, backend.target.lanes))
+        lowered = [list(lower(backend.target, *pair)) for pair in joined]
         self._stages = [stage for stages in lowered for stage in stages]  # also keeps the index tables alive
-        self._origins = [(op.origin, len(stages)) for op, stages in zip(ops, lowered)]
+        self._origins = [(op.origin, len(stages)) for (op, _), stages in zip(joined, lowered)]
 
         offsets, nbytes = place([_usage(stage) for stage in self._stages], inputs, results)
         check_memory(nbytes, fixed=0)

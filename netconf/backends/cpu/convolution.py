@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netconf.backends.cpu.depthwise import is_depthwise, lower_depthwise
+from netconf.backends.cpu.epilogue import Epilogue
 from netconf.backends.cpu.kernel import Stage, offsets
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.packing import Packed
@@ -20,15 +21,15 @@ from netconf.plan.tensor import Shape, Tensor, dense_strides
 _TRANSPOSE_COST = 2.0  # of one float, in vector multiplies
 
 
-def lower_convolution(target: Target, op: Convolution) -> Iterator[Stage]:
+def lower_convolution(target: Target, op: Convolution, epilogue: Epilogue | None) -> Iterator[Stage]:
     if is_depthwise(op):
         return lower_depthwise(target, op)
     if op.result == "w":
         return _weight_gradient(target, op)
     weights, taps = op.w.split(0, op.groups), range(3, op.w.rank + 1)  # (group, filter, channel, *taps)
     if op.result == "y":
-        return _correlate(target, op, op.y, op.x, weights.permute(0, *taps, 2, 1))
-    return _correlate(target, op, op.x, op.y, weights.permute(0, *taps, 1, 2))
+        return _correlate(target, op, op.y, op.x, weights.permute(0, *taps, 2, 1), epilogue)
+    return _correlate(target, op, op.x, op.y, weights.permute(0, *taps, 1, 2), epilogue)
 
 
 class _Band(NamedTuple):
@@ -60,7 +61,9 @@ def _bands(
     return bands
 
 
-def _correlate(target: Target, op: Convolution, out: Tensor, source: Tensor, weights: Tensor) -> Iterator[Stage]:
+def _correlate(
+    target: Target, op: Convolution, out: Tensor, source: Tensor, weights: Tensor, epilogue: Epilogue | None
+) -> Iterator[Stage]:
     """The forward pass or the input's gradient: `weights` has the axes (group, *taps, source channel, out channel).
 
     Each region whose positions use the same taps is a product of its own. So no padding is stored or multiplied, and
@@ -83,6 +86,7 @@ def _correlate(target: Target, op: Convolution, out: Tensor, source: Tensor, wei
             b=packed.buffer,
             b_depth=offsets(*map(np.multiply, taps, tap_strides), (channels, packed.width)),
             panels=panels,
+            epilogue=epilogue,
         ).launches(target)
     yield stage
 

@@ -15,7 +15,7 @@ from netconf.plan.memory import overwritable
 from netconf.plan.ops import Map
 from netconf.plan.tensor import Buffer
 
-PART = Expr.make("part", Kind.INDEX)  # which of the partial sums a task adds to
+GIVEN = Expr.make("given", Kind.FLOAT)  # a value that another kernel has in a register
 UNROLLED_VECTORS = 4
 _UNROLLED_WINDOW = 7
 _FIXED_NUMBERS = (0, 1, -1, 2, math.inf, -math.inf)

@@ -32,6 +32,16 @@ def _combine(name: str, total: Value, value: Value) -> Value:
     return combined.only(total.equals(total), total) if name != "add" and total.element == F32 else combined
 
 
+def apply_formula(
+    k: Builder, listing: Listing, arguments: Sequence[Any], given: Value, row: Value, lane: Value
+) -> Value:
+    """The value of a map over (row, vector axis), at one vector of it, inside another kernel."""
+    known = {listing.loops[0].axis: row, listing.loops[1].axis: lane + k.lane_numbers()}
+    known |= {i: given for i, node in enumerate(listing.nodes) if node.op == "given"}
+    scope = _Emitter(k, listing, arguments).compute_known(_Scope(known, lane), len(listing.nodes))
+    return scope.values[listing.writes[0].value]
+
+
 def _as_kind(value: Value, kind: str) -> Value:
     return value.to(I32 if kind == "index" and value.lanes > 1 else _ELEMENTS[kind])
 

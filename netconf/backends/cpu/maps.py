@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from netconf.backends.cpu.kernel import Stage, ceil_div, even_block, launch
-from netconf.backends.cpu.listing import PART, UNROLLED_VECTORS, list_map
+from netconf.backends.cpu.listing import UNROLLED_VECTORS, list_map
 from netconf.backends.cpu.map_kernel import run_map
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.transpose import as_transposition
-from netconf.plan.expr import Expr, Operand, Term, points
+from netconf.plan.expr import PART, Expr, Operand, Term, points
 from netconf.plan.functions import sum_over, window_axes
 from netconf.plan.loops import as_loops, stride_along
 from netconf.plan.memory import overwritable

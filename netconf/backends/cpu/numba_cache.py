@@ -6,9 +6,10 @@ temporary folder, whose files are kept together as one checked entry.
 
 import functools
 import inspect
-import pickle
+import io
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,10 @@ def _through(folder: Path, entry: Path, load: Callable[[], Callable[..., None]])
     def compile_now() -> bytes:
         announce_compiling()
         load_once()
-        files = filter(Path.is_file, folder.rglob("*"))
-        return pickle.dumps({str(path.relative_to(folder)): path.read_bytes() for path in files})
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for path in folder.rglob("*"):
+                archive.write(path, path.relative_to(folder))
+        return content.getvalue()
 
-    for name, content in pickle.loads(cached(entry, compile_now)).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    zipfile.ZipFile(io.BytesIO(cached(entry, compile_now))).extractall(folder)
     return load_once()

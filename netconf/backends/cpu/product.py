@@ -9,12 +9,15 @@ the patches. The columns j come in panels, each with its own offsets into a, b a
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netconf.backends.cpu.builder import Builder, Variable
+from netconf.backends.cpu.epilogue import Epilogue
 from netconf.backends.cpu.kernel import Stage, ceil_div, even_block, launch
+from netconf.backends.cpu.listing import Listing
+from netconf.backends.cpu.map_kernel import apply_formula
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.values import Pointer, Value
@@ -40,7 +43,8 @@ def multiply(
     a: Pointer, a_rows: Pointer, a_depth: Pointer, b: Pointer, b_depth: Pointer,
     panels: Pointer, panel_count: Value, tasks_per_panel: Value,
     row_count: Value, row_block: Value, tasks_per_block: Value,
-    depth: Value, part_depth: Value, sweep_depth: Value, *, rows: int, vectors: int, ragged: bool,
+    depth: Value, part_depth: Value, sweep_depth: Value, *extra: Any,
+    rows: int, vectors: int, ragged: bool, epilogue: Listing | None,
 ) -> None:  # fmt: skip
     """One task: a block of rows times a panel, over one part of the depth. Each part has a `c` of its own."""
     row_blocks = (row_count + row_block - 1) // row_block
@@ -50,7 +54,8 @@ def multiply(
     )
     top, first = task // tasks_per_block % row_blocks * row_block, part * part_depth
     bottom, last = (top + row_block).at_most(row_count), (first + part_depth).at_most(depth)
-    a, b, c = a + panel[0], b + panel[1], c + panel[2] + part * c_size
+    column = panel[2]
+    a, b, c = a + panel[0], b + panel[1], c + column + part * c_size
     masks = [None] * (vectors - 1) + [k.first_lanes(panel[3] - (vectors - 1) * k.lanes) if ragged else None]
 
     for start in k.range(first, last.at_least(first + 1), sweep_depth):  # an empty sum still writes its zeros
@@ -67,15 +72,17 @@ def multiply(
                     for total, vector in zip(sums, right):
                         total.value += factor * vector
 
-            c_starts = [c + c_rows[i] for i in indices]
-            cells = [
-                (c_row + v * k.lanes, tile[r][v], masks[v]) for r, c_row in enumerate(c_starts) for v in range(vectors)
-            ]
+            c_starts = [c_rows[i] for i in indices]
+            cells = [(c_row, v, total) for c_row, sums in zip(c_starts, tile) for v, total in enumerate(sums)]
             with k.when(first < start):
-                for place, total, _ in cells:
-                    total.value += place.load(k.lanes)
-            for place, total, mask in cells:
-                place.store(total.value, mask)
+                for c_row, v, total in cells:
+                    total.value += (c + c_row + v * k.lanes).load(k.lanes)
+            if epilogue:
+                with k.when(last <= start + sweep_depth):
+                    for c_row, v, total in cells:
+                        total.value = apply_formula(k, epilogue, extra, total.value, c_row, column + v * k.lanes)
+            for c_row, v, total in cells:
+                (c + c_row + v * k.lanes).store(total.value, masks[v])
 
 
 def panels_across(target: Target, columns: int, a: int = 0, b: int = 0, c: int = 0) -> list[Panel]:
@@ -106,6 +113,7 @@ class Product:
     b: Buffer
     b_depth: np.ndarray
     panels: Sequence[Panel]
+    epilogue: Epilogue | None = None
 
     def _row_block(self, target: Target, vectors: int, depth: int) -> int:
         rows = _tile_rows(target, len(self.a_rows), vectors)
@@ -118,7 +126,7 @@ class Product:
         for panel in self.panels:
             alike[ceil_div(panel.width, target.lanes), panel.width % target.lanes > 0].append(panel)
         row_count, depth, stage = len(self.a_rows), len(self.a_depth), []
-        part_depth = ceil_div(depth, parts)
+        part_depth, (formula, extra) = ceil_div(depth, parts), self.epilogue or (None, [])
         for (vectors, ragged), panels in alike.items():
             row_block = self._row_block(target, vectors, part_depth)
             row_blocks, width = ceil_div(row_count, row_block), vectors * target.lanes
@@ -131,7 +139,8 @@ class Product:
                 depth, part_depth, even_block(part_depth, _PANEL_FLOATS // width),
             )  # fmt: skip
             tasks, rows = parts * row_blocks * len(panels), _tile_rows(target, row_count, vectors)
-            stage.append(launch(multiply, tasks, *arguments, rows=rows, vectors=vectors, ragged=ragged))
+            options = {"rows": rows, "vectors": vectors, "ragged": ragged, "epilogue": formula}
+            stage.append(launch(multiply, tasks, *arguments, *extra, **options))
         return stage
 
     def stages(self, target: Target) -> Iterator[Stage]:

@@ -35,7 +35,8 @@ def test_a_training_step_compiles_for_another_machine(name, triple, cpu, machine
     except RuntimeError:
         pytest.skip(f"this build of LLVM cannot compile for {triple}")
     target = Target(cpu, "", *SHAPES[name])
-    stages = [stage for op in optimise(training_plan(SMALL_NET)) for stage in lower(target, op)]
+    plan = training_plan(SMALL_NET)
+    stages = [stage for op in optimise(plan.ops, plan.results) for stage in lower(target, op)]
     variants = {launch.variant for stage in stages for launch in stage}
     assert {variant.emit.__name__ for variant in variants} == {"multiply", "run_map", "transpose"}
     for variant in variants:
