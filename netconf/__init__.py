@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from netconf.api.trainer import Trainer
     from netconf.config.errors import Error, InputError, RunError
     from netconf.layers.layer import Layer
+    from netconf.layers.numpy_layer import NumpyLayer
+    from netconf.layers.registry import register
     from netconf.train.signals import Interrupted
 
-__all__ = ["Error", "InputError", "Interrupted", "Layer", "Net", "RunError", "Trainer"]
+__all__ = ["Error", "InputError", "Interrupted", "Layer", "Net", "NumpyLayer", "RunError", "Trainer", "register"]
 
 _MODULES = {
     "Error": "config.errors",
@@ -18,8 +20,10 @@ _MODULES = {
     "Interrupted": "train.signals",
     "Layer": "layers.layer",
     "Net": "api.net",
+    "NumpyLayer": "layers.numpy_layer",
     "RunError": "config.errors",
     "Trainer": "api.trainer",
+    "register": "layers.registry",
 }
 
 

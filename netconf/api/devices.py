@@ -6,11 +6,13 @@ import re
 import numpy as np
 
 from netconf.backends.backend import Backend
+from netconf.backends.cuda import libraries
 from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
 
 _NAMES = ("auto", "cpu", "cuda", "reference", "reference:float64")
 _MOST_THREADS = 1024
+_log = logging.getLogger(__name__)
 
 
 def open_backend(device: str | Backend, job: Section, threads: int | None = None) -> Backend:
@@ -23,12 +25,28 @@ def open_backend(device: str | Backend, job: Section, threads: int | None = None
         from netconf.backends.reference.backend import ReferenceBackend
 
         return ReferenceBackend(np.float32 if device == "reference" else np.float64)
-    if re.fullmatch(r"cuda(:\d+)?", str(device)):
-        raise InputError(f"device {device!r} is not supported yet; use 'cpu'")
+    if named := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(device)):
+        return _open_gpu(job, int(named[1]) if named[1] else None)
     if device not in _NAMES:
         raise InputError(f"unknown device {device!r}{suggest(str(device), _NAMES)}")
-    if device == "auto" and job.gpu:
-        logging.getLogger(__name__).info("The job asks for a GPU, and there is none; running on the CPU.")
+    if device == "auto" and (job.gpu or libraries.has_driver()):
+        try:
+            return _open_gpu(job, None)
+        except libraries.NoGpu as reason:
+            _log.info("Running on the CPU%s: %s", ", though the job asks for a GPU" if job.gpu else "", reason)
+    if job.precision != "FLOAT32":
+        _log.info("The CPU computes in float32; precision: %s is for a GPU.", job.precision)
     from netconf.backends.cpu.backend import CpuBackend
 
     return CpuBackend(threads)
+
+
+def _open_gpu(job: Section, number: int | None) -> Backend:
+    from netconf.backends.cuda import backend
+
+    loaded = backend.load_libraries()
+    if number is None:
+        number = next((each for each in job.gpu if each < loaded.cuda.runtime.getDeviceCount()), 0)
+        if job.gpu and job.gpu != [number]:
+            _log.info("The job asks for GPU %s; running on GPU %d.", ", ".join(map(str, job.gpu)), number)
+    return backend.CudaBackend(number, job.precision, job.deterministic, libraries=loaded)

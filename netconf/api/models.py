@@ -15,10 +15,14 @@ def bundled_models() -> dict[str, str]:
     return {path.stem: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ") for path in paths}
 
 
-def write_model(name: str, destination: Path) -> None:
+def model_path(name: str) -> Path:
     if name not in (names := bundled_models()):
         raise InputError(f"no bundled model is named {name!r}{suggest(name, names)}")
-    content = (_FOLDER / f"{name}.prototxt").read_bytes()
+    return _FOLDER / f"{name}.prototxt"
+
+
+def write_model(name: str, destination: Path) -> None:
+    content = model_path(name).read_bytes()
     try:
         if not (destination.is_file() and destination.read_bytes() == content):
             with destination.open("xb") as file:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from netconf.config.errors import InputError
-from netconf.plan.ops import Origin
+from netconf.plan.ops import HostCall, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Buffer, Tensor
 
@@ -49,6 +49,10 @@ class Program(Memory):
     def profile(self) -> list[tuple[Origin, float]]:
         """Runs once, and gives the seconds that each operation took."""
 
+    def call_host(self, op: HostCall) -> None:
+        for tensor, values in zip(op.outputs, op.function(*map(self.read, op.inputs))):
+            self.write(tensor, values)
+
 
 class Backend(Memory):
     """One device. It holds the persistent buffers, such as parameters, which all its programs share."""
@@ -59,3 +63,7 @@ class Backend(Memory):
 
     @abstractmethod
     def compile(self, plan: Plan) -> Program: ...
+
+    def holds_data(self, buffer: Buffer) -> bool:
+        """Whether a data set is better kept here whole than sent a batch at a time."""
+        return False

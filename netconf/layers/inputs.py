@@ -8,7 +8,7 @@ from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.data.batches import Batches, RecordOrder
 from netconf.data.formats import open_source, read_statistic, shuffles
-from netconf.data.source import Source
+from netconf.data.source import RecordNumbers, Source
 from netconf.layers.arrays import check_labels
 from netconf.layers.layer import Blob, Context, Layer
 from netconf.layers.registry import serves
@@ -93,9 +93,25 @@ class RecordInput(Entry):
             self._statistics[name] = Tensor.new((1, *array.shape)).persistent(lambda: array)
         return self._statistics[name]
 
+    @functools.cached_property
+    def _resident(self) -> Tensor | None:
+        """All the records, if the device is to keep them."""
+        source = self.source
+        records = Tensor.row_major((source.count, *source.shape), np.dtype(source.dtype).name)
+        if not self.context.params.backend.holds_data(records.buffer):
+            return None
+        return records.persistent(lambda: source.read(np.arange(source.count)))
+
+    @functools.cached_property
+    def stream(self) -> Source:
+        """What batches are drawn from: the records, or only their numbers if the device has them."""
+        return RecordNumbers(self.source) if self._resident else self.source
+
     def compute_feature(self, plan: Plan) -> None:
-        self.raw = Tensor.row_major(self.y.shape, np.dtype(self.source.dtype).name)
-        plan.assign(self.y, (cast(self.raw, Kind.FLOAT) - self._statistic("mean", 0)) / self._statistic("std", 1))
+        n, *place = self.y.axes
+        self.raw = Tensor.row_major((n.size, *self.stream.shape), np.dtype(self.stream.dtype).name)
+        record = self._resident[self.raw, *place] if self._resident else self.raw
+        plan.assign(self.y, (cast(record, Kind.FLOAT) - self._statistic("mean", 0)) / self._statistic("std", 1))
 
     @functools.cached_property
     def batches(self) -> Batches:
@@ -103,7 +119,7 @@ class RecordInput(Entry):
         self.load()
         shuffle = shuffles(self.conf, self.source) and (self.training or self.conf.has("shuffle"))
         order = RecordOrder(self.source.count, shuffle, self.context.seed, self.conf.random_skip)
-        return Batches(self.source, order, self.declared_shape[0])
+        return Batches(self.stream, order, self.declared_shape[0])
 
     def load(self) -> None:
         """Reads the whole source, and checks its labels against the layers that will use them."""

@@ -64,7 +64,7 @@ class Layer:
     def __init__(self, spec: Section, context: Context) -> None:
         self.spec, self.context = spec, context
         self.name: str = spec.name
-        self.type: str = spec.type
+        self.type: str = spec.user_type or spec.type
         self.conf: Section = getattr(spec, self.conf_field) if self.conf_field else spec
         self.random = RandomStream(context.clock, self.name)
         self.sources: list[Blob] = []

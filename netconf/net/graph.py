@@ -9,7 +9,6 @@ from netconf.config.section import Section
 from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Blob, Context, Layer, Phase
 from netconf.layers.param import Param, ParamStore, check_sharing
-from netconf.layers.registry import layer_classes
 from netconf.net.wiring import layers_in, wire
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
@@ -27,7 +26,7 @@ class Graph:
         self.job, self.phase, self.store, self.backend = job, phase, store, store.backend
         self.clock = Tensor.new((2,), "uint32")
         context, problems = Context(phase, job.seed, store, self.clock), Problems()
-        self.sources = {layer_classes()[s.type](s, context): names for s, names in wire(job, phase, problems)}
+        self.sources = {make(spec, context): names for spec, make, names in wire(job, phase, problems)}
         self.layers: list[Layer] = list(self.sources)
         self.entries = {layer.name: layer for layer in self.layers if isinstance(layer, Entry)}
         self.blobs: dict[str, Blob] = {}

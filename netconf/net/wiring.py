@@ -7,19 +7,16 @@ from typing import NamedTuple
 from netconf.config.errors import Problems, suggest
 from netconf.config.section import Section
 from netconf.layers.inputs import Entry
-from netconf.layers.layer import Phase
-from netconf.layers.registry import layer_classes
+from netconf.layers.layer import Layer, Phase
+from netconf.layers.registry import class_of
 
 PHASES: dict[Phase, str] = {"train": "kTrain", "validation": "kVal", "test": "kTest"}
 
 
 class Wired(NamedTuple):
     spec: Section
+    layer_class: type[Layer]
     sources: list[str]
-
-
-def is_entry(spec: Section) -> bool:
-    return issubclass(layer_classes()[spec.type], Entry)
 
 
 def layers_in(job: Section, phase: Phase) -> list[Section]:
@@ -41,8 +38,11 @@ def wire(job: Section, phase: Phase, problems: Problems) -> list[Wired]:
     wired: dict[str, Wired] = {}
     previous: str | None = None
     for name, spec in specs.items():
-        implied = [previous] if previous is not None and not is_entry(spec) else []
-        wired[name], previous = Wired(spec, spec.srclayers or implied), name
+        with problems.collect():
+            layer_class = class_of(spec)
+            implied = [previous] if previous is not None and not issubclass(layer_class, Entry) else []
+            wired[name] = Wired(spec, layer_class, spec.srclayers or implied)
+        previous = name
         for i, source in enumerate(spec.srclayers):
             if source not in specs:
                 problems.add(spec.error(_missing(job, phase, source, specs.keys() - {name}), "srclayers", i))

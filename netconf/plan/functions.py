@@ -82,7 +82,8 @@ def window_axes(sizes: Sequence[int]) -> tuple[Expr, ...]:
     return tuple(axis(_WINDOW_POSITION + i, size) for i, size in enumerate(sizes))
 
 
-def _reduce(combine: str, axes: Iterable[Expr], term: Term) -> Expr:
+def reduce_over(combine: str, axes: Iterable[Expr], term: Term) -> Expr:
+    """`combine` is "add", "max" or "min"."""
     (body,) = unify(term)
     # Renaming the bound axes keeps them apart from the same axes outside.
     depth = 1 + max((node.value[0] for node in walk([body]) if node.op == "axis"), default=0)
@@ -92,17 +93,17 @@ def _reduce(combine: str, axes: Iterable[Expr], term: Term) -> Expr:
 
 
 def sum_over(axes: Iterable[Expr], term: Term) -> Expr:
-    return _reduce("add", axes, term)
+    return reduce_over("add", axes, term)
 
 
 def max_over(axes: Iterable[Expr], term: Term) -> Expr:
     """The largest; NaN if any is."""
-    return _reduce("max", axes, term)
+    return reduce_over("max", axes, term)
 
 
 def min_over(axes: Iterable[Expr], term: Term) -> Expr:
     """The smallest; NaN if any is."""
-    return _reduce("min", axes, term)
+    return reduce_over("min", axes, term)
 
 
 def neutral(reduction: Expr) -> float:

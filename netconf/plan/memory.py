@@ -92,9 +92,9 @@ def place(stages: Sequence[Usage], inputs: set[Buffer], results: set[Buffer]) ->
     return Placement(offsets, arena.nbytes)
 
 
-def arena_bytes(ops: Sequence[Op], inputs: set[Buffer], results: set[Buffer]) -> int:
+def arena_bytes(ops: Sequence[Op], inputs: set[Buffer], results: set[Buffer], in_place: bool = True) -> int:
     """The memory that running `ops` takes, apart from persistent buffers and a back end's own scratch."""
-    stages = [Usage(sorted(op.reads | op.writes, key=padded_size), overwritable(op)) for op in ops]
+    stages = [Usage(sorted(op.reads | op.writes, key=padded_size), overwritable(op) if in_place else {}) for op in ops]
     return place(stages, inputs, results).nbytes
 
 

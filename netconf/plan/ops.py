@@ -1,12 +1,14 @@
-"""The operations that a back end implements: a map over an index space, a matrix product and a convolution."""
+"""The operations that a back end implements: maps over index spaces, products, convolutions and host calls."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from netconf.plan.expr import Expr, Kind, Operand, Term, cast, in_order, walk
 from netconf.plan.tensor import Buffer, Tensor
@@ -157,3 +159,24 @@ class Convolution(Op):
     @property
     def flops(self) -> int:
         return 2 * self.y.size * math.prod(self.w.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall(Op):
+    """Python code, which takes an array for each of `inputs` and returns one for each of `outputs`."""
+
+    function: Callable[..., Sequence[np.ndarray]]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def reads(self) -> frozenset[Buffer]:
+        return frozenset(tensor.buffer for tensor in self.inputs)
+
+    @property
+    def writes(self) -> frozenset[Buffer]:
+        return frozenset(tensor.buffer for tensor in self.outputs)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [tensor.buffer for tensor in (*self.inputs, *self.outputs)]

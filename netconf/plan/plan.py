@@ -8,7 +8,7 @@ from netconf.plan.ops import Map, MatMul, Op, Origin
 from netconf.plan.tensor import Buffer, Tensor, channels_last
 
 
-def _scratch(axes: Iterable[Expr], kind: Kind) -> Expr:
+def scratch(axes: Iterable[Expr], kind: Kind) -> Expr:
     """A load from a new buffer that spans `axes`, with the channel axis fastest as in any tensor."""
     ordered = sorted(in_order(axes), key=lambda axis: axis.value[1] == 1)
     dtype = {Kind.INDEX: "int32", Kind.BITS: "uint32"}.get(kind, "float32")
@@ -44,14 +44,14 @@ class Plan:
     def store(self, value: Term) -> Expr:
         """Computes `value` once, for later formulas to read."""
         (expr,) = unify(value)
-        target = _scratch(expr.axes, expr.kind)
+        target = scratch(expr.axes, expr.kind)
         self.assign(target, expr)
         return target
 
     def sum(self, value: Term, over: Sequence[Expr]) -> Expr:
         """Stores a long sum, which the back end spreads over its threads."""
         (expr,) = unify(value)
-        target = _scratch(expr.axes - set(over), Kind.FLOAT)
+        target = scratch(expr.axes - set(over), Kind.FLOAT)
         self.add(Map.summing(target, expr, tuple(over)))
         return target
 

@@ -15,7 +15,13 @@ from netconf.plan.functions import inside, where
 Shape: TypeAlias = tuple[int, ...]
 MAX_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
 
-_KINDS = {"float32": Kind.FLOAT, "int32": Kind.INDEX, "uint8": Kind.INDEX, "uint32": Kind.BITS}
+_ELEMENTS = {  # what each reads as, and its bytes
+    "float32": (Kind.FLOAT, 4),
+    "bfloat16": (Kind.FLOAT, 2),
+    "int32": (Kind.INDEX, 4),
+    "uint8": (Kind.INDEX, 1),
+    "uint32": (Kind.BITS, 4),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +37,16 @@ class Buffer:
         return self.fill is not None
 
     @property
+    def itemsize(self) -> int:
+        return _ELEMENTS[self.dtype][1]
+
+    @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * self.itemsize
 
     def load(self, address: Expr, guard: Expr = TRUE) -> Expr:
         """The element at `address`. Where `guard` fails, nothing is read and the value means nothing."""
-        return Expr.make("load", _KINDS[self.dtype], (address,) if guard is TRUE else (address, guard), self)
+        return Expr.make("load", _ELEMENTS[self.dtype][0], (address,) if guard is TRUE else (address, guard), self)
 
 
 def channels_last(rank: int) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ class Evaluator:
     def _batches(self, step: int) -> Iterator[Sequence[Batch]]:
         layers = self.graph.data_layers
         if not self._batch_count:
-            return zip(*(every_record(layer.source, layer.declared_shape[0]) for layer in layers))
+            return zip(*(every_record(layer.stream, layer.declared_shape[0]) for layer in layers))
         # Each evaluation goes on where the one before ended, so the step alone says where that is.
         earlier = self.schedule.count_before(step) - self.schedule.count_before(self.graph.job.step)
         for layer in layers:
@@ -52,10 +52,13 @@ class Evaluator:
 
     def evaluate(self, step: int, between_batches: Callable[[], None] = lambda: None) -> dict[str, float]:
         self.prepare()
+        layers = self.graph.data_layers
         used: dict[MeteredPass, None] = {}
         for i, batches in enumerate(self._batches(step)):
             between_batches()
-            shapes = tuple((layer.name, batch.data.shape) for layer, batch in zip(self.graph.data_layers, batches))
+            shapes = tuple(
+                (layer.name, (len(batch.data), *layer.declared_shape[1:])) for layer, batch in zip(layers, batches)
+            )
             used[evaluation := self._compiled(shapes, ())] = None
             if i == 0:
                 evaluation.take_metrics()  # what an interrupted evaluation left

@@ -100,7 +100,6 @@ def test_lists_every_problem_with_its_line_and_layer(line_break):
         ("updater { type: kUserUpdater }", "updater.type: kUserUpdater is not supported yet"),
         ("resume: true", "resume: a value other than false is not supported yet"),
         ("neuralnet { partition_dim: 1 }", "a value above 0 is not supported yet, found 1"),
-        ('neuralnet { layer { name: "a" user_type: "mine" } }', "layer 'a': user_type: not supported yet"),
         (in_layer("mnist_conf {}"), "mnist_conf: not supported yet"),
         (in_layer("param { shape: 0 }"), "param[0].shape: not supported yet"),
         (in_layer("include: kDeploy"), "include: kDeploy is not supported yet"),

@@ -1,5 +1,6 @@
 """Lowers a plan's operations to stages of kernel launches, places their buffers, and binds it all into one table."""
 
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -18,7 +19,7 @@ from netconf.backends.cpu.threads import run_tasks
 from netconf.backends.host import HostMemory, check_memory, usable_cores
 from netconf.plan.fuse import optimise
 from netconf.plan.memory import ALIGNMENT, Usage, arena_bytes, padded_size, persistent_bytes, place
-from netconf.plan.ops import Convolution, Map, MatMul, Op, Origin
+from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
 from netconf.plan.tensor import Buffer
@@ -37,10 +38,14 @@ def lower(target: Target, op: Op, epilogue: Epilogue | None = None) -> Iterator[
             return lower_matmul(target, op)
         case Convolution():
             return lower_convolution(target, op, epilogue)
+        case HostCall():
+            return iter([[]])  # a stage without tasks, at which the threads hand back to Python
     raise NotImplementedError(op)
 
 
-def _usage(stage: Stage) -> Usage:
+def _usage(op: Op, stage: Stage) -> Usage:
+    if isinstance(op, HostCall):
+        return Usage(op.buffers)
     buffers = [buffer for launch in stage for buffer in launch.buffers]
     return Usage(buffers, stage[0].overwrites if len(stage) == 1 else {})
 
@@ -75,9 +80,13 @@ class CpuProgram(HostMemory, Program):
         joined = list(with_epilogues(ops, results, backend.target.lanes))
         lowered = [list(lower(backend.target, *pair)) for pair in joined]
         self._stages = [stage for stages in lowered for stage in stages]  # also keeps the index tables alive
-        self._origins = [(op.origin, len(stages)) for (op, _), stages in zip(joined, lowered)]
+        self._ops = [op for op, _ in joined]
+        self._starts = [0, *itertools.accumulate(map(len, lowered))]  # each operation's first stage
+        self._host_calls = [(op, start) for op, start in zip(self._ops, self._starts) if isinstance(op, HostCall)]
 
-        offsets, nbytes = place([_usage(stage) for stage in self._stages], inputs, results)
+        offsets, nbytes = place(
+            [_usage(op, s) for op, stages in zip(self._ops, lowered) for s in stages], inputs, results
+        )
         check_memory(nbytes, fixed=0)
         arena = _aligned(nbytes)
         self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
@@ -109,14 +118,24 @@ class CpuProgram(HostMemory, Program):
         rows[:, 2] = np.arange(launch.tasks)
         return rows
 
+    def _run_stages(self, first: int, end: int) -> None:
+        run_tasks(self._tasks, self._bounds[first : end + 1], self._counters)
+
     def run(self) -> None:
-        run_tasks(self._tasks, self._bounds, self._counters)
+        first = 0
+        for op, stage in self._host_calls:
+            self._run_stages(first, stage)
+            self.call_host(op)
+            first = stage
+        self._run_stages(first, len(self._stages))
 
     def profile(self) -> list[tuple[Origin, float]]:
-        times, first = [], 0
-        for origin, count in self._origins:
+        times = []
+        for op, (first, end) in zip(self._ops, itertools.pairwise(self._starts)):
             start = time.perf_counter()
-            run_tasks(self._tasks, self._bounds[first : first + count + 1], self._counters)
-            times.append((origin, time.perf_counter() - start))
-            first += count
+            if isinstance(op, HostCall):
+                self.call_host(op)
+            else:
+                self._run_stages(first, end)
+            times.append((op.origin, time.perf_counter() - start))
         return times

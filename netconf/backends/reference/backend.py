@@ -9,7 +9,7 @@ from netconf.backends.host import HostMemory, check_memory
 from netconf.backends.reference.convolution import convolve
 from netconf.backends.reference.maps import run_map
 from netconf.plan.memory import persistent_bytes
-from netconf.plan.ops import Convolution, Map, MatMul, Op, Origin
+from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of, prune
 from netconf.plan.tensor import Buffer, Tensor
@@ -72,5 +72,7 @@ class ReferenceProgram(HostMemory, Program):
                 self.write(op.out, self._view(op.a) @ self._view(op.b))
             case Convolution():
                 convolve(op, self._view(op.x), self._view(op.w), self._view(op.y))
+            case HostCall():
+                self.call_host(op)
             case _:
                 raise NotImplementedError(op)

@@ -1,0 +1,1 @@
+"""The NVIDIA back end: cuDNN for convolutions, cuBLAS for products, and generated kernels for all else."""
