@@ -72,15 +72,21 @@ class RecordInput(Entry):
 
     def setup(self) -> None:
         super().setup()
-        source, (batch, channels, *_) = self._source_if_any, self.y.shape
+        self.check_settings()
+        if self.label_shape is not None:
+            self.outputs[0].labels = Blob(f"{self.name}.label", Tensor.new((self.y.shape[0], *self.label_shape)))
+
+    def check_settings(self) -> None:
+        channels = self.declared_shape[1]
         for field in ("mean_value", "std_value"):
-            if (count := len(getattr(self.conf, field))) not in (0, 1, self.declared_shape[1]):
-                raise self.conf.error(
-                    f"expected one value, or one for each of {channels} channels, found {count}", field
-                )
-        label_shape = source.label_shape if source else () if self.conf.has_label else None
-        if label_shape is not None:
-            self.outputs[0].labels = Blob(f"{self.name}.label", Tensor.new((batch, *label_shape)))
+            if (count := len(getattr(self.conf, field))) not in (0, 1, channels):
+                text = f"expected one value, or one for each of {channels} channels, found {count}"
+                raise self.conf.error(text, field)
+
+    @property
+    def label_shape(self) -> Shape | None:
+        source = self._source_if_any
+        return source.label_shape if source else () if self.conf.has_label else None
 
     def _statistic(self, name: str, neutral: float) -> Term:
         """The mean or the std: for each element, for each channel, or one number."""
@@ -117,9 +123,11 @@ class RecordInput(Entry):
     def batches(self) -> Batches:
         """The endless stream of this layer's batches."""
         self.load()
+        return Batches(self.stream, self.order(), self.declared_shape[0])
+
+    def order(self) -> RecordOrder:
         shuffle = shuffles(self.conf, self.source) and (self.training or self.conf.has("shuffle"))
-        order = RecordOrder(self.source.count, shuffle, self.context.seed, self.conf.random_skip)
-        return Batches(self.stream, order, self.declared_shape[0])
+        return RecordOrder(self.source.count, shuffle, self.context.seed, self.conf.random_skip)
 
     def load(self) -> None:
         """Reads the whole source, and checks its labels against the layers that will use them."""

@@ -63,6 +63,7 @@ class Layer:
 
     def __init__(self, spec: Section, context: Context) -> None:
         self.spec, self.context = spec, context
+        self.steps = 1  # time steps, which an unrolled layer's sources stack along the batch axis
         self.name: str = spec.name
         self.type: str = spec.user_type or spec.type
         self.conf: Section = getattr(spec, self.conf_field) if self.conf_field else spec
@@ -105,6 +106,11 @@ class Layer:
                 instead = f"expected {self.conf_field}" if self.conf_field else "it has no settings"
                 problems.add(self.spec.error(f"does not apply to {self.type}; {instead}", field))
         problems.raise_any()
+
+    @property
+    def mixes_samples(self) -> bool:
+        """Whether samples affect each other, so that time steps may not be stacked as one batch."""
+        return False
 
     @property
     def training(self) -> bool:

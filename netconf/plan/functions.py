@@ -64,6 +64,10 @@ def tanh(x: Term) -> Expr:
     return _primitive("tanh", x)
 
 
+def erf(x: Term) -> Expr:
+    return _primitive("erf", x)
+
+
 def sigmoid(x: Term) -> Expr:
     return 1 / (1 + exp(-x))
 

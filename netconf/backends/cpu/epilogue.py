@@ -8,12 +8,13 @@ from typing import NamedTuple
 from netconf.backends.cpu.depthwise import is_depthwise
 from netconf.backends.cpu.kernel import Argument
 from netconf.backends.cpu.listing import GIVEN, Listing, list_map
+from netconf.backends.cpu.maths import SLOW_FUNCTIONS
 from netconf.plan.expr import axis, substitution
 from netconf.plan.ops import Convolution, Map, Op
 from netconf.plan.tensor import MAX_ELEMENTS, Buffer, Tensor
 
 _MOST_NODES = 16  # the formula is repeated for each vector of a tile
-_SLOW = {"reduce", "exp", "log", "tanh"}
+_SLOW = {"reduce", *SLOW_FUNCTIONS}
 _ROW, _CHANNEL = axis(0, MAX_ELEMENTS), axis(1, MAX_ELEMENTS)  # a pixel's offset, and the place within it
 
 

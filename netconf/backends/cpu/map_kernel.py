@@ -15,7 +15,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
     "max": Value.at_least, "min": Value.at_most,
     "lt": operator.lt, "le": operator.le, "eq": Value.equals, "and": operator.and_, "xor": operator.xor,
-    "exp": maths.exp, "log": maths.log, "tanh": maths.tanh,
+    "exp": maths.exp, "log": maths.log, "tanh": maths.tanh, "erf": maths.erf,
     "abs": lambda x: x.apply("fabs"), "sqrt": lambda x: x.apply("sqrt"),
     "where": lambda condition, chosen, otherwise: chosen.only(condition, otherwise),
 }  # fmt: skip

@@ -10,6 +10,7 @@ from dataclasses import replace
 from netconf.backends.cpu.kernel import Stage, ceil_div, even_block, launch
 from netconf.backends.cpu.listing import UNROLLED_VECTORS, list_map
 from netconf.backends.cpu.map_kernel import run_map
+from netconf.backends.cpu.maths import SLOW_FUNCTIONS
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.transpose import as_transposition
 from netconf.plan.expr import PART, Expr, Operand, Term, points
@@ -57,7 +58,7 @@ def _instructions(op: Map, vector: Expr | None, lanes: int) -> float:
                 count *= 4 * lanes
             if node.op == "reduce" and vector in node.args:
                 count += lanes * points(op.axes)
-        total += count * (12 if node.op in ("exp", "log", "tanh") else 1)
+        total += count * (12 if node.op in SLOW_FUNCTIONS else 1)
     return total
 
 

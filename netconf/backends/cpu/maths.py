@@ -1,10 +1,11 @@
-"""exp, log and tanh in float32 for whole vectors, where the C library would take one number at a time."""
+"""exp, log, tanh and erf in float32 for whole vectors, where the C library would take one number at a time."""
 
 import math
 from collections.abc import Sequence
 
 from netconf.backends.cpu.values import F32, I32, Value
 
+SLOW_FUNCTIONS = ("exp", "log", "tanh", "erf")
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 355 / 512  # short, so that its multiples are exact
 _MANTISSA_BITS, _EXPONENT_BIAS, _SQRT_HALF_BITS = 23, 127, 0x3F3504F3
@@ -40,3 +41,12 @@ def log(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     series = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
     return series.only(x.apply("fabs") < 0.3, 1 - 2 / (exp(x + x) + 1))  # the quotient cancels near 0
+
+
+def erf(x: Value) -> Value:
+    """Taylor's series near 0, and elsewhere formula 7.1.26 of Abramowitz and Stegun, which errs by 1.5e-7."""
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
+    size = x.apply("fabs")
+    t = 1 / (1 + 0.3275911 * size)
+    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(0 - x * x)
+    return (x * _polynomial(x * x, terms)).only(size < 0.5, (1 - tail).only(x > 0, tail - 1))

@@ -1,5 +1,6 @@
 """A map in NumPy: each axis is a range along a dimension of its own, and broadcasting does the rest."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ _FUNCTIONS: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "max": np.maximum, "min": np.minimum,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "and": np.logical_and, "xor": np.bitwise_xor,
     "abs": np.abs, "sqrt": np.sqrt, "exp": np.exp, "log": np.log, "tanh": np.tanh, "where": np.where,
-    "cast": np.asarray,
+    "erf": np.vectorize(math.erf, otypes=[float]), "cast": np.asarray,
 }  # fmt: skip
 
 
