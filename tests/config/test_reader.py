@@ -99,8 +99,8 @@ def test_lists_every_problem_with_its_line_and_layer(line_break):
         ("neuralnet { layer { type: kReLU } }", "job.conf:1: layer: name: missing"),
         ("updater { type: kUserUpdater }", "updater.type: kUserUpdater is not supported yet"),
         ("resume: true", "resume: a value other than false is not supported yet"),
-        ("neuralnet { partition_dim: 1 }", "a value above 0 is not supported yet, found 1"),
-        (in_layer("mnist_conf {}"), "mnist_conf: not supported yet"),
+        ("neuralnet { partition_dim: 2 }", "a value above 1 is not supported yet, found 2"),
+        (in_layer("mnist_conf { sigma: 4 }"), "mnist_conf.sigma: a value other than 0"),
         (in_layer("param { shape: 0 }"), "param[0].shape: not supported yet"),
         (in_layer("include: kDeploy"), "include: kDeploy is not supported yet"),
         ("seed = 1", "expected ':' or '{' after 'seed', found '='"),
@@ -121,8 +121,8 @@ def test_one_mistake_gives_one_message(text, expected):
 
 
 def test_an_unbuilt_field_may_hold_its_default():
-    job = parse("resume: false cluster { nworker_groups: 1 } " + in_layer("unroll_len: 1 partition_dim: 0"))
-    assert job.conf.neuralnet.layer[0].partition_dim == 0
+    job = parse("resume: false " + in_layer("unroll_index: 0 num_partitions: 1"))
+    assert job.conf.neuralnet.layer[0].num_partitions == 1
 
 
 NET = """\
