@@ -48,7 +48,7 @@ def check_nothing_is_copied_back(make: Callable[..., CudaBackend]) -> None:
 
 
 def list_checks(seeds: int, stand_in: bool) -> dict[str, Callable]:
-    return gpu_checks.all_checks(seeds) | ({} if stand_in else {"no copy to the host": check_nothing_is_copied_back})
+    return ({} if stand_in else {"no copy to the host": check_nothing_is_copied_back}) | gpu_checks.all_checks(seeds)
 
 
 def serve(connection: Connection, seeds: int, stand_in: bool) -> None:

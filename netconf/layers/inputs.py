@@ -16,6 +16,8 @@ from netconf.plan.expr import Kind, Term, cast
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
+_STATISTICS = ("mean_value", "std_value", "mean_file", "std_file")
+
 
 class Entry(Layer):
     """A layer without sources, whose output can be fed from Python in any shape of its rank."""
@@ -38,7 +40,7 @@ class Input(Entry):
     @property
     def declared_shape(self) -> Shape:
         self.required("shape")
-        return tuple(self.conf.shape)
+        return self.conf.shape[0] * self.steps, *self.conf.shape[1:]
 
 
 @serves("kRecordInput")
@@ -69,6 +71,10 @@ class RecordInput(Entry):
     def declared_shape(self) -> Shape:
         self.required("batchsize")
         return sum(self.conf.batchsize), *(self.conf.shape or self.source.shape)  # SINGA lists one for each worker
+
+    @property
+    def output_steps(self) -> int:
+        return 1
 
     def setup(self) -> None:
         super().setup()
@@ -127,7 +133,7 @@ class RecordInput(Entry):
 
     def order(self) -> RecordOrder:
         shuffle = shuffles(self.conf, self.source) and (self.training or self.conf.has("shuffle"))
-        return RecordOrder(self.source.count, shuffle, self.context.seed, self.conf.random_skip)
+        return RecordOrder(self.source.count, shuffle, self.context.job.seed, self.conf.random_skip)
 
     def load(self) -> None:
         """Reads the whole source, and checks its labels against the layers that will use them."""
@@ -137,5 +143,7 @@ class RecordInput(Entry):
             if labels and labels.classifier and source.labels is not None:
                 reader, classes = labels.classifier
                 check_labels(source.labels, classes, source.name, reader.name)
+            if (reader_of_ids := self.outputs[0].classifier) and not {*_STATISTICS} & {*self.conf.written()}:
+                check_labels(source.read(np.arange(source.count)), reader_of_ids[1], source.name, reader_of_ids[0].name)
         except InputError as error:
             raise self.conf.error(str(error)) from None

@@ -1,4 +1,4 @@
-"""Layers that combine several sources."""
+"""Layers that combine several sources, or divide one."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
 _TERMS_IN_A_FORMULA = 16
+_MOST_SLICES = 10_000
 
 
 @serves("kEltwise")
@@ -53,6 +54,10 @@ class Concate(Layer):
     conf_field = "concate_conf"
     source_count = (1, math.inf)
 
+    @property
+    def mixes_samples(self) -> bool:
+        return self.conf.concate_dim == 0
+
     def setup(self) -> None:
         conf, dim, shape = self.conf, self.conf.concate_dim, self.x.shape
         if not conf.written():
@@ -81,3 +86,37 @@ class Concate(Layer):
     def compute_gradient(self, plan: Plan) -> None:
         for source, part in zip(self.sources, self._parts(plan.gradient(self.y))):
             plan.add_gradient(source.tensor, part)
+
+
+@serves("kSlice")
+class Slice(Layer):
+    """Has an output `name[i]` for each part. Wiring gives part i to the i-th layer that reads plain `name`."""
+
+    conf_field = "slice_conf"
+
+    @property
+    def output_names(self) -> list[str]:
+        return [f"{self.name}[{i}]" for i in range(min(self.conf.num_slices, _MOST_SLICES))]
+
+    @property
+    def mixes_samples(self) -> bool:
+        return self.conf.slice_dim == 0
+
+    def setup(self) -> None:
+        dim, count, shape = self.conf.slice_dim, self.conf.num_slices, self.x.shape
+        if dim >= len(shape):
+            raise self.conf.error(f"expected an axis of the shape {shape}, found {dim}", "slice_dim")
+        if shape[dim] % count or count > _MOST_SLICES:
+            text = f"expected a divisor of {shape[dim]}, axis {dim} of {shape}, up to {_MOST_SLICES:,}; found {count}"
+            raise self.conf.error(text, "num_slices")
+        self._parts = self.x.pieces(dim, count)
+        for part in self._parts:
+            self.add_output(part.shape)
+
+    def compute_feature(self, plan: Plan) -> None:
+        for part, output in zip(self._parts, self.outputs):
+            plan.assign(output.tensor, part)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        for part, output in zip(self._parts, self.outputs):
+            plan.add_gradient(part, plan.gradient(output.tensor))

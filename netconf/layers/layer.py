@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
@@ -24,12 +25,26 @@ class Blob:
 
     name: str
     tensor: Tensor
+    producer: Layer | None = None
     labels: Blob | None = None  # a data layer carries them beside its output
-    classifier: tuple[Layer, int] | None = None  # if these are labels: who reads them, and how many classes it has
+    id_count: int | None = None  # if it is known to hold ids: how many there are
+    original: Blob | None = None  # if it only rearranges another blob's values
+    _classifier: tuple[Layer, int] | None = None
 
     @property
     def shape(self) -> Shape:
         return self.tensor.shape
+
+    @property
+    def classifier(self) -> tuple[Layer, int] | None:
+        """If these are labels or ids: who reads them, and how many classes it has. They are checked as they enter."""
+        return self.original.classifier if self.original else self._classifier
+
+    @classifier.setter
+    def classifier(self, reader: tuple[Layer, int]) -> None:
+        if self.original:
+            self.original.classifier = reader
+        self._classifier = reader
 
 
 class Metric(NamedTuple):
@@ -43,10 +58,16 @@ class Metric(NamedTuple):
 class Context:
     """What all layers of one net share."""
 
+    job: Section
     phase: Phase
-    seed: int
     params: ParamStore
     clock: Tensor  # the seed and the number of the pass, for random draws
+    generates: bool = False  # whether the net feeds itself, a time step in each pass
+    carried_state: dict[tuple[Layer, Shape], Tensor] = dataclasses.field(default_factory=dict)
+
+    def carried(self, layer: Layer, shape: Shape) -> Tensor:
+        """What `layer` keeps from one pass to the next. It is zero when the net starts."""
+        return self.carried_state.setdefault((layer, shape), Tensor.new(shape).persistent())
 
 
 class Layer:
@@ -59,15 +80,17 @@ class Layer:
     conf_field: ClassVar[str | None] = None  # the field of LayerProto that holds the settings
     source_count: ClassVar[tuple[int, float]] = (1, 1)  # the least and the most
     label_source: ClassVar[int | None] = None  # which source is read for its labels
-    is_loss: ClassVar[bool] = False  # whether the output is part of the objective
+    is_loss: ClassVar[bool] = False  # whether `loss` is part of the objective
+    is_recurrent: ClassVar[bool] = False  # whether a second source can give the state from the time step before
+    feeds_each_step: ClassVar[bool] = False  # whether kUnrollOneToAll means its step t for a reader's step t
 
     def __init__(self, spec: Section, context: Context) -> None:
         self.spec, self.context = spec, context
-        self.steps = 1  # time steps, which an unrolled layer's sources stack along the batch axis
+        length = (spec if spec.has("unroll_len") else context.job.neuralnet).unroll_len
+        self.steps: int = 1 if context.generates else length  # in time; blobs stack them along the batch axis
         self.name: str = spec.name
         self.type: str = spec.user_type or spec.type
         self.conf: Section = getattr(spec, self.conf_field) if self.conf_field else spec
-        self.random = RandomStream(context.clock, self.name)
         self.sources: list[Blob] = []
         self.outputs: list[Blob] = []
         self.params: list[Param] = []
@@ -95,22 +118,49 @@ class Layer:
             text = f"expected at most {len(self.params)} param entries, found {len(self.spec.param)}"
             raise self.spec.error(text, "param", len(self.params))
 
+    def renamed(self, name: str) -> Self:
+        """Makes a new layer the copy for one time step."""
+        self.name, self.steps = name, 1
+        return self
+
+    @staticmethod
+    def forward_sources(names: list[str]) -> list[str]:
+        """Those of `srclayers` that run before this layer."""
+        return names
+
     def _check_spec(self, source_count: int) -> None:
         problems, (least, most) = Problems(), self.source_count
         if not least <= source_count <= most:
             expected = least if least == most else f"at least {least}" if most == math.inf else f"{least} to {most}"
             noun = "source" if expected == 1 else "sources"
             problems.add(self.spec.error(f"{self.type} expects {expected} {noun}, found {source_count}", "srclayers"))
-        for field in self.spec.written():
-            if field.endswith("_conf") and field != self.conf_field and getattr(self.spec, field).written():
+        for name in self.spec.written():
+            if name.endswith("_conf") and name != self.conf_field and getattr(self.spec, name).written():
                 instead = f"expected {self.conf_field}" if self.conf_field else "it has no settings"
-                problems.add(self.spec.error(f"does not apply to {self.type}; {instead}", field))
+                problems.add(self.spec.error(f"does not apply to {self.type}; {instead}", name))
         problems.raise_any()
 
     @property
     def mixes_samples(self) -> bool:
         """Whether samples affect each other, so that time steps may not be stacked as one batch."""
         return False
+
+    @property
+    def output_names(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def output_steps(self) -> int:
+        return self.steps
+
+    @property
+    def loss(self) -> Tensor:
+        """For a loss layer: the mean over its samples and time steps."""
+        return self.y
+
+    @property
+    def random(self) -> RandomStream:
+        return RandomStream(self.context.clock, self.name)
 
     @property
     def training(self) -> bool:
@@ -130,7 +180,7 @@ class Layer:
         """Declares an output. One that is an alias of a source needs no operations, forward or back."""
         tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
         self._check_size("the output", tensor.shape)
-        self.outputs.append(Blob(self.name, tensor))
+        self.outputs.append(Blob(self.output_names[len(self.outputs)], tensor, self))
         return self.outputs[-1]
 
     def add_param(self, role: Role, shape: Shape, layout: Shape | None = None) -> Param:
@@ -161,3 +211,15 @@ class Layer:
     def expect_rank(self, least: int, most: float, description: str) -> None:
         if not least <= self.x.rank <= most:
             raise self.source_error(f"a source of shape {description}")
+
+
+class Inserted(Layer):
+    """A layer that the job does not write. Its errors point to the layer that it serves."""
+
+    def __init__(self, served: Layer, name: str) -> None:
+        super().__init__(served.spec, served.context)
+        self.name, self.type, self.steps = name, type(self).__name__, 1
+
+    def connect(self, sources: Sequence[Blob]) -> None:
+        self.sources, self.outputs = list(sources), []
+        self.setup()

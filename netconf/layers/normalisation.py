@@ -47,17 +47,22 @@ class BatchNorm(Layer):
 
     conf_field = "batchnorm_conf"
 
+    @property
+    def mixes_samples(self) -> bool:
+        return self.training and not self.spec.frozen
+
     def setup(self) -> None:
         self.expect_rank(2, math.inf, "(N, C, ...)")
         self.add_output(self.x.shape)
         roles = Role("weight", 1), BIAS, Role("running_mean", 0, learned=False), Role("running_var", 1, learned=False)
         self.scale, self.shift, *self.running = (self.add_channel_param(role, self.x.shape[1]) for role in roles)
-        self.uses_batch = self.training and not self.spec.frozen
         n, _, *place = self.x.axes
         self._across, self._count = [n, *place], self.x.size // self.x.shape[1]
 
     def compute_feature(self, plan: Plan) -> None:
-        mean, variance = self._measure(plan) if self.uses_batch else (each.use(plan).as_expr() for each in self.running)
+        mean, variance = (
+            self._measure(plan) if self.mixes_samples else (each.use(plan).as_expr() for each in self.running)
+        )
         self._centred = self.x - mean
         self._inverse_std = plan.store(1 / sqrt(variance + self.conf.eps))
         self._gain = plan.store(self._inverse_std * self.scale.use(plan))
@@ -82,7 +87,7 @@ class BatchNorm(Layer):
         total, moment = plan.sum(dy, self._across), plan.sum(dy * self._centred, self._across)
         self.shift.add_gradient(plan, total)
         self.scale.add_gradient(plan, moment * inverse_std)
-        if self.uses_batch:
+        if self.mixes_samples:
             mean, slope = plan.store(total / self._count), plan.store(moment * inverse_std * inverse_std / self._count)
             plan.add_gradient(self.x, (dy - mean - self._centred * slope) * self._gain)
         else:

@@ -118,6 +118,12 @@ class ParamStore:
         self.last_gradients: tuple[Memory, Mapping[Param, Tensor]] = backend, {}
         self.lock = Lock()  # held by whoever uses the parameters, or the layers that record with them
 
+    def empty(self) -> ParamStore:
+        return ParamStore(self.backend, self.seed, self._training_layers)
+
+    def specs_of(self, layer: Section) -> list[Section]:
+        return self._training_layers.get(layer.name, layer).param
+
     def declare(self, layer: Section, position: int, role: Role, shape: Shape, layout: Shape) -> Param:
         """The same parameter each time that a layer of this name asks, in whichever phase."""
         twin = self._training_layers.get(layer.name, layer)

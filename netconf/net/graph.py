@@ -3,13 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
 from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Blob, Context, Layer, Phase
+from netconf.layers.outputs import TextOutput
 from netconf.layers.param import Param, ParamStore, check_sharing
-from netconf.net.wiring import layers_in, wire
+from netconf.layers.rbm import Hidden, RBMLayer
+from netconf.net.wiring import generates, layers_in, wire
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
@@ -25,8 +29,9 @@ class Graph:
     def __init__(self, job: Section, phase: Phase, store: ParamStore) -> None:
         self.job, self.phase, self.store, self.backend = job, phase, store, store.backend
         self.clock = Tensor.new((2,), "uint32")
-        context, problems = Context(phase, job.seed, store, self.clock), Problems()
-        self.sources = {make(spec, context): names for spec, make, names in wire(job, phase, problems)}
+        self.generates, problems = generates(job, phase), Problems()
+        self._context = Context(job, phase, store, self.clock, self.generates)
+        self.sources = wire(self._context, problems)
         self.layers: list[Layer] = list(self.sources)
         self.entries = {layer.name: layer for layer in self.layers if isinstance(layer, Entry)}
         self.blobs: dict[str, Blob] = {}
@@ -36,10 +41,26 @@ class Graph:
             with problems.collect():
                 check_sharing(param)
         problems.raise_any()
+        if phase == "train":
+            self._check_algorithm()
+
+    def _check_algorithm(self) -> None:
+        algorithm, losses = self.job.train_one_batch, [layer for layer in self.layers if layer.is_loss]
+        for layer in losses:
+            if isinstance(layer, Hidden) and algorithm.alg != "kCD" and self.job.has("updater"):
+                raise layer.spec.error(f"an RBM needs train_one_batch {{ alg: kCD }}, found {algorithm.alg}")
+            if not isinstance(layer, Hidden) and algorithm.alg == "kCD":
+                raise algorithm.error(f"kCD trains only RBMs, but {layer.name!r} is a {layer.type}; write kBP", "alg")
 
     @property
     def params(self) -> dict[str, Param]:
         return {param.name: param for layer in self.layers for param in layer.params}
+
+    @property
+    def trained_params(self) -> list[Param]:
+        """Those that the algorithm updates, aliases included. Contrastive divergence leaves all but the RBM alone."""
+        rbms = [layer for layer in self.layers if isinstance(layer, RBMLayer)]
+        return list({param.name: param for layer in rbms or self.layers for param in layer.params}.values())
 
     @property
     def owners(self) -> list[Param]:
@@ -59,6 +80,16 @@ class Graph:
                     raise entry.spec.error("expected a data layer such as kRecordInput; only Python can feed kInput")
                 entry.load()
         problems.raise_any()
+
+    def restart(self) -> None:
+        """Forgets what the layers carry from one pass to the next."""
+        for tensor in self._context.carried_state.values():
+            self.backend.write(tensor, np.zeros(tensor.shape))
+        self.take_text()
+
+    def take_text(self) -> bytes:
+        """What the net has generated since the last call."""
+        return b"\n\n".join(layer.take_text() for layer in self.layers if isinstance(layer, TextOutput))
 
     @contextmanager
     def reshaped(self, shapes: Mapping[str, Shape], needed: Collection[Layer] | None = None) -> Iterator[None]:
@@ -91,7 +122,7 @@ class Graph:
         """The layers that these blobs depend on, in running order."""
         wanted, found = set(names), []
         for layer in reversed(self.layers):
-            if layer.name in wanted:
+            if layer.name in wanted or wanted.intersection(layer.output_names):
                 wanted.update(self.sources[layer])
                 found.append(layer)
         return found[::-1]
@@ -106,8 +137,8 @@ class Graph:
         for layer in reversed(layers):
             plan.origin = Origin(layer.name, "backward")
             if layer.is_loss:
-                plan.add_gradient(layer.y, 1)
-            if any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
+                plan.add_gradient(layer.loss, layer.steps)  # the objective is the sum over time
+            if layer.is_loss or any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
                 layer.compute_gradient(plan)
 
 

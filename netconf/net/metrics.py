@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netconf.data.batches import Batch
-from netconf.layers.layer import Layer, Metric
+from netconf.layers.layer import Blob, Layer, Metric
+from netconf.layers.outputs import Output
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass
 from netconf.plan.tensor import Tensor
@@ -18,7 +19,9 @@ _ROWS = 1024
 def named_metrics(layers: list[Layer]) -> dict[str, Metric]:
     """`loss` is the whole objective. Where several layers report one kind, each also has `<layer>/<kind>`."""
     batch = next(layer.y.shape[0] for layer in layers if not layer.sources)
-    found = [(layer.name, "loss", Metric(layer.y * batch, batch)) for layer in layers if layer.is_loss]
+    found = [
+        (layer.name, "loss", Metric(layer.loss * (layer.steps * batch), batch)) for layer in layers if layer.is_loss
+    ]
     named = {"loss": Metric(sum(metric.total for *_, metric in found), batch)} if found else {}
     found += [(layer.name, kind, metric) for layer in layers for kind, metric in layer.metrics.items()]
     reporters = Counter(kind for _, kind, _ in found)
@@ -52,7 +55,7 @@ class Means:
 
 
 class MeteredPass(Pass):
-    """A pass over the whole net that keeps its metrics."""
+    """A pass over the whole net that keeps its metrics, and hands output layers their batches."""
 
     def __init__(self, graph: Graph, fed: Collection[str]) -> None:
         super().__init__(graph, graph.layers, fed)
@@ -61,8 +64,13 @@ class MeteredPass(Pass):
         self._rows = Tensor.new((_ROWS, max(len(metrics), 1))).persistent()
         self._row, self._unread = Tensor.new((), "int32"), 0
         self._fetched: list[Means] = []
+        outputs = [layer for layer in self.layers if isinstance(layer, Output) and not fed]
+        self._outputs = [(layer, self._outlets(layer.sources[0])) for layer in outputs]
         if metrics:
             self.plan.assign_together(*((self._rows[self._row, i], m.total) for i, m in enumerate(metrics.values())))
+
+    def _outlets(self, blob: Blob) -> list[Tensor]:
+        return [self.outlet(each.tensor) for each in (blob, blob.labels) if each]
 
     def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         if self._unread == _ROWS:
@@ -70,6 +78,9 @@ class MeteredPass(Pass):
         self.write(self._row, self._unread)
         super().run(feed, batches, tick)
         self._unread += 1
+        for layer, tensors in self._outputs:
+            rows, *labels = (self.program.read(tensor).reshape(tensor.shape[0], -1) for tensor in tensors)
+            layer.consume(rows, labels[0] if labels else None)
 
     def _fetch(self) -> None:
         if self._unread:

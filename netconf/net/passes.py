@@ -57,7 +57,8 @@ class Pass:
             if layer.name in graph.entries:
                 self.plan.origin = Origin(layer.name)
                 blob = layer.outputs[0]
-                for each in filter(None, [None if layer in self.readers else blob, blob.labels]):
+                computed = [blob, *[blob.labels] * layer.feeds_each_step] if layer in self.readers else []
+                for each in (each for each in (blob, blob.labels) if each and each not in computed):
                     self._inlets[each.name] = self.inlet(each.tensor), each
         graph.record_forward(
             self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)

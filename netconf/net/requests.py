@@ -30,8 +30,8 @@ def _computable(graph: Graph, request: Request) -> list[Layer]:
             lacks_labels = layer.label_source is not None and sources[layer.label_source] in unlabelled
             at_hand = not lacks_labels and all(source in found for source in sources)
         if at_hand:
-            found[layer.name] = layer
-    return list(found.values())
+            found |= dict.fromkeys(layer.output_names, layer)
+    return list(dict.fromkeys(found.values()))
 
 
 def _last_blobs(graph: Graph, request: Request) -> list[str]:
@@ -39,7 +39,7 @@ def _last_blobs(graph: Graph, request: Request) -> list[str]:
     if len(graph.layers) > len(graph.entries) and all(layer.name in graph.entries for layer in layers):
         layers = graph.layers  # running them will name the missing input
     read = {source for layer in layers for source in graph.sources[layer]}
-    unread = [layer.name for layer in layers if layer.name not in read]
+    unread = [name for layer in layers for name in layer.output_names if name not in read]
     return [name for name in unread if name not in graph.entries] or unread
 
 

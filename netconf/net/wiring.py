@@ -2,21 +2,17 @@
 
 import graphlib
 import heapq
-from typing import NamedTuple
+from collections import Counter
 
 from netconf.config.errors import Problems, suggest
 from netconf.config.section import Section
-from netconf.layers.inputs import Entry
-from netconf.layers.layer import Layer, Phase
-from netconf.layers.registry import class_of
+from netconf.layers.inputs import RecordInput
+from netconf.layers.layer import Context, Layer, Phase
+from netconf.layers.registry import class_of, layer_classes
+from netconf.layers.text import Feedback, RNNDummy
+from netconf.net.unrolling import Unroller, Wiring, shift_of
 
 PHASES: dict[Phase, str] = {"train": "kTrain", "validation": "kVal", "test": "kTest"}
-
-
-class Wired(NamedTuple):
-    spec: Section
-    layer_class: type[Layer]
-    sources: list[str]
 
 
 def layers_in(job: Section, phase: Phase) -> list[Section]:
@@ -24,29 +20,46 @@ def layers_in(job: Section, phase: Phase) -> list[Section]:
     return [s for s in job.neuralnet.layer if (name in s.include if s.include else name not in s.exclude)]
 
 
+def generates(job: Section, phase: Phase) -> bool:
+    """Whether this phase's net feeds itself."""
+    return any(spec.type == "kRNNDummy" for spec in layers_in(job, phase))
+
+
 def has_own_data(job: Section, phase: Phase) -> bool:
-    """Whether a data layer serves this phase and not training. Only then is there something to evaluate."""
+    """Whether there is something to evaluate: a data layer serves this phase and not training, or nothing trains."""
     training = set(layers_in(job, "train"))
-    own = (spec for spec in layers_in(job, phase) if spec.has("store_conf") and spec not in training)
+    classes = {spec: layer_classes().get(spec.type, Layer) for spec in job.neuralnet.layer}
+    data = [spec for spec in layers_in(job, phase) if issubclass(classes[spec], RecordInput | RNNDummy)]
+    if phase == "test" and not job.has("train_steps") and job.test_steps:
+        return bool(data)
     # `exclude: kTrain` marks test data; it means validation data too only if the job asks for validation.
-    return any(phase == "test" or spec.include or job.validate_steps or job.validate_freq for spec in own)
+    asked = phase == "test" or job.validate_steps or job.validate_freq
+    return any(
+        asked or spec.include for spec in data if spec not in training or (phase == "test" and generates(job, phase))
+    )
 
 
-def wire(job: Section, phase: Phase, problems: Problems) -> list[Wired]:
+def wire(context: Context, problems: Problems) -> Wiring:
     """The layers that can be wired, sources first and otherwise in file order. The others' faults go to `problems`."""
-    specs = _by_name(job, phase, problems)
-    wired: dict[str, Wired] = {}
-    previous: str | None = None
+    specs = _by_name(context.job, context.phase, problems)
+    wiring: Wiring = {}
+    previous: list[str] = []
     for name, spec in specs.items():
         with problems.collect():
-            layer_class = class_of(spec)
-            implied = [previous] if previous is not None and not issubclass(layer_class, Entry) else []
-            wired[name] = Wired(spec, layer_class, spec.srclayers or implied)
-        previous = name
+            layer = class_of(spec)(spec, context)
+            wiring[layer] = list(layer.forward_sources(spec.srclayers or (previous if layer.source_count[1] else [])))
+        previous = [name]
+    known = {*specs, *(name for layer in wiring for name in layer.output_names)}
+    for name, spec in specs.items():
         for i, source in enumerate(spec.srclayers):
-            if source not in specs:
-                problems.add(spec.error(_missing(job, phase, source, specs.keys() - {name}), "srclayers", i))
-    return _sources_first(wired, problems)
+            if source not in known:
+                problems.add(spec.error(_missing(context, source, known - {name}), "srclayers", i))
+    for dummy in [layer for layer in wiring if isinstance(layer, RNNDummy) and layer.conf.dynamic_srclayer]:
+        if dummy.conf.dynamic_srclayer not in known:
+            problems.add(dummy.conf.error(_missing(context, dummy.conf.dynamic_srclayer, known), "dynamic_srclayer"))
+        wiring[Feedback(dummy)] = [dummy.conf.dynamic_srclayer]
+    _deal_out_parts(wiring, problems)
+    return _sources_first(Unroller(wiring, problems).wiring, problems)
 
 
 def _by_name(job: Section, phase: Phase, problems: Problems) -> dict[str, Section]:
@@ -62,27 +75,48 @@ def _by_name(job: Section, phase: Phase, problems: Problems) -> dict[str, Sectio
     return specs
 
 
-def _missing(job: Section, phase: Phase, name: str, present: set[str]) -> str:
-    if any(spec.name == name for spec in job.neuralnet.layer):
-        return f"layer {name!r} is not in the {phase} net; check its include or exclude"
+def _missing(context: Context, name: str, present: set[str]) -> str:
+    if any(spec.name == name for spec in context.job.neuralnet.layer):
+        return f"layer {name!r} is not in the {context.phase} net; check its include or exclude"
     return f"no layer is named {name!r}{suggest(name, sorted(present))}"
 
 
-def _sources_first(wired: dict[str, Wired], problems: Problems) -> list[Wired]:
-    sorter = graphlib.TopologicalSorter({name: [s for s in each.sources if s in wired] for name, each in wired.items()})
+def _deal_out_parts(wiring: Wiring, problems: Problems) -> None:
+    """Readers that name a layer with several outputs get one each, in the order in which they run."""
+    parts = {layer.name: layer.output_names for layer in wiring if layer.name not in layer.output_names}
+    if not parts:
+        return
+    present = {
+        layer: [name for i, name in enumerate(names) if not shift_of(layer, i)] for layer, names in wiring.items()
+    }
+    dealt: Counter[str] = Counter()
+    for layer in _sources_first(present, Problems()):
+        for i, name in enumerate(wiring[layer]):
+            if name in parts and dealt[name] < len(parts[name]):
+                wiring[layer][i] = parts[name][dealt[name]]
+                dealt[name] += 1
+            elif name in parts:
+                text = f"all {dealt[name]} parts of {name!r} have a reader; name one, such as {parts[name][0]!r}"
+                problems.add(layer.spec.error(text, "srclayers", i))
+
+
+def _sources_first(wiring: Wiring, problems: Problems) -> Wiring:
+    layers = list(wiring)
+    position = {name: i for i, layer in enumerate(layers) for name in (layer.name, *layer.output_names)}
+    sorter = graphlib.TopologicalSorter(
+        {i: [position[s] for s in wiring[each] if s in position] for i, each in enumerate(layers)}
+    )
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
-        cycle = error.args[1]
-        path = " -> ".join(map(repr, cycle))
-        problems.add(wired[cycle[0]].spec.error(f"the layers form a cycle: {path}", "srclayers"))
-    position = {name: i for i, name in enumerate(wired)}
-    ready: list[tuple[int, str]] = []
-    ordered = []
+        cycle = [layers[i] for i in error.args[1]]
+        path = " -> ".join(repr(layer.name) for layer in cycle)
+        problems.add(cycle[0].spec.error(f"the layers form a cycle: {path}", "srclayers"))
+    ready: list[int] = []
+    ordered: Wiring = {}
     while sorter.is_active():
-        for name in sorter.get_ready():
-            heapq.heappush(ready, (position[name], name))
-        _, name = heapq.heappop(ready)
-        ordered.append(wired[name])
-        sorter.done(name)
+        for i in sorter.get_ready():
+            heapq.heappush(ready, i)
+        sorter.done(first := heapq.heappop(ready))
+        ordered[layers[first]] = wiring[layers[first]]
     return ordered

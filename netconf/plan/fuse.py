@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from netconf.plan.expr import substitution, walk
+from netconf.plan.expr import PART, substitution, walk
 from netconf.plan.ops import Map, Op, Store
 from netconf.plan.prune import prune
 from netconf.plan.tensor import Buffer
@@ -46,6 +46,8 @@ def _worth_joining(earlier: Map, later: Map) -> bool:
         return False  # the updates stay together, for a GPU to run as one kernel
     if earlier.axes != later.axes or len(earlier.nodes) + len(later.nodes) > _MAX_NODES:
         return False
+    if any(store.summed and PART in walk([store.address]) for op in (earlier, later) for store in op.stores):
+        return False  # a back end has already divided it among threads
     touched = {*earlier.loads, *(store.target for store in earlier.stores)}
     return any(load in touched and len(load.axes) >= len(later.axes) for load in later.loads)
 

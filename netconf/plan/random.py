@@ -3,7 +3,7 @@
 import zlib
 
 from netconf.plan.expr import Expr, Kind, cast
-from netconf.plan.functions import flat_index
+from netconf.plan.functions import absolute, flat_index, log, sqrt, where
 from netconf.plan.tensor import Tensor
 
 
@@ -27,3 +27,10 @@ class RandomStream:
         counter = cast(flat_index(like.axes, like.shape), Kind.BITS)
         bits = _mix(_mix(counter ^ key) + _mix(key + 1))
         return cast(cast(bits >> 8, Kind.INDEX), Kind.FLOAT) * 2.0**-24
+
+    def normal(self, like: Tensor, draw: int = 0) -> Expr:
+        """The inverse of the normal distribution, by formula 26.2.23 of Abramowitz and Stegun: it errs by 5e-4."""
+        centred = self.uniform(like, draw) - 0.5 + 2.0**-25
+        t = sqrt(-2 * log(0.5 - absolute(centred)))
+        size = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
+        return where(centred < 0, -size, size)

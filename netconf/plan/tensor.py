@@ -133,6 +133,10 @@ class Tensor(Operand):
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         return replace(self, shape=shape, offset=self.offset + start * self.strides[dim])
 
+    def pieces(self, dim: int, count: int) -> list[Tensor]:
+        length = self.shape[dim] // count
+        return [self.narrow(dim, i * length, length) for i in range(count)]
+
     def split(self, dim: int, parts: int) -> Tensor:
         """Axis `dim` as two: which of `parts` equal parts, and the place within it."""
         length, stride = self.shape[dim] // parts, self.strides[dim]

@@ -2,24 +2,20 @@
 
 import itertools
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
 from netconf.backends.backend import Backend, Program
 from netconf.backends.cpu.compiler import address_of
-from netconf.backends.cpu.convolution import lower_convolution
-from netconf.backends.cpu.epilogue import Epilogue, with_epilogues
 from netconf.backends.cpu.kernel import Argument, Launch, Shared, Stage
-from netconf.backends.cpu.maps import lower_map
-from netconf.backends.cpu.matmul import lower_matmul
+from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.narrow import widen_narrow_gradients
 from netconf.backends.cpu.target import Target, host_target, instruction_set
 from netconf.backends.cpu.threads import run_tasks
 from netconf.backends.host import HostMemory, check_memory, usable_cores
 from netconf.plan.fuse import optimise
 from netconf.plan.memory import ALIGNMENT, Usage, arena_bytes, padded_size, persistent_bytes, place
-from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op, Origin
+from netconf.plan.ops import HostCall, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
 from netconf.plan.tensor import Buffer
@@ -28,19 +24,6 @@ from netconf.plan.tensor import Buffer
 def _aligned(nbytes: int) -> np.ndarray:
     memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
-
-
-def lower(target: Target, op: Op, epilogue: Epilogue | None = None) -> Iterator[Stage]:
-    match op:
-        case Map():
-            return lower_map(target, op)
-        case MatMul():
-            return lower_matmul(target, op)
-        case Convolution():
-            return lower_convolution(target, op, epilogue)
-        case HostCall():
-            return iter([[]])  # a stage without tasks, at which the threads hand back to Python
-    raise NotImplementedError(op)
 
 
 def _usage(op: Op, stage: Stage) -> Usage:
@@ -77,8 +60,8 @@ class CpuBackend(HostMemory, Backend):
 class CpuProgram(HostMemory, Program):
     def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
         self._backend, self.inputs = backend, inputs
-        joined = list(with_epilogues(ops, results, backend.target.lanes))
-        lowered = [list(lower(backend.target, *pair)) for pair in joined]
+        joined = list(lower_ops(backend.target, ops, results))
+        lowered = [stages for _, stages in joined]
         self._stages = [stage for stages in lowered for stage in stages]  # also keeps the index tables alive
         self._ops = [op for op, _ in joined]
         self._starts = [0, *itertools.accumulate(map(len, lowered))]  # each operation's first stage

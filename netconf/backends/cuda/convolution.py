@@ -78,16 +78,24 @@ class Convolver:
 
     def lower(self, op: Convolution) -> Launch:
         if (problem := Problem.of(op)) not in self._plans:
-            try:
+            with self._blaming(op):
                 self._plans[problem] = self._choose(problem)
-            except (self._cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
-                raise RunError(f"layer {op.origin.layer!r}: cuDNN cannot run it ({error}); use --device cpu") from None
         plan, tensors = self._plans[problem], (op.x, op.w, op.y)
 
         def enqueue(workspace: int, *bases: int) -> None:
-            self._execute(plan, workspace, *(base + t.offset * t.buffer.itemsize for base, t in zip(bases, tensors)))
+            with self._blaming(op):
+                self._execute(
+                    plan, workspace, *(base + t.offset * t.buffer.itemsize for base, t in zip(bases, tensors))
+                )
 
         return Launch(op.origin, (Buffer(plan.workspace_bytes, "uint8"), *(t.buffer for t in tensors)), enqueue)
+
+    @contextlib.contextmanager
+    def _blaming(self, op: Convolution) -> Iterator[None]:
+        try:
+            yield
+        except (self._cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+            raise RunError(f"layer {op.origin.layer!r}: cuDNN cannot run it ({error}); use --device cpu") from None
 
     def _execute(self, plan: _Plan, workspace: int, *addresses: int) -> None:
         plan.graph.execute_plan_at_index(
@@ -104,19 +112,21 @@ class Convolver:
             return self._first(self._usable(graph, tensors, numbers))
 
         def tune() -> bytes:
-            candidates = list(itertools.islice(self._usable(graph, tensors, numbers), _PLANS_TIMED))
-            with contextlib.suppress(OutOfMemory):  # compiling will say so, with advice
-                candidates.sort(key=functools.partial(self._seconds, problem))
-            return graph.get_plan_name_at_index(self._first(iter(candidates)).number).encode()
+            candidates = itertools.islice(self._usable(graph, tensors, numbers), _PLANS_TIMED)
+            timed = sorted(((self._seconds(problem, plan), plan) for plan in candidates), key=lambda pair: pair[0])
+            best = self._first(plan for seconds, plan in timed if seconds < math.inf)
+            return graph.get_plan_name_at_index(best.number).encode()
 
         key = digest(problem, self._barred, self._device.name, self._cudnn.backend_version())
-        name = cached(cache_folder() / "cuda" / f"{key}.plan", tune).decode()
+        name = None
+        with contextlib.suppress(OutOfMemory):  # then cuDNN's own first choice serves, and none is cached
+            name = cached(cache_folder() / "cuda" / f"{key}.plan", tune).decode()
         preferred_first = sorted(numbers, key=lambda number: graph.get_plan_name_at_index(number) != name)
         return self._first(self._usable(graph, tensors, preferred_first))
 
     def _first(self, plans: Iterator[_Plan]) -> _Plan:
         if (plan := next(plans, None)) is None:
-            raise RuntimeError("none of its plans can be built")
+            raise RuntimeError("none of its plans works")
         return plan
 
     def _usable(self, graph: Any, tensors: tuple[Any, ...], numbers: Iterable[int]) -> Iterator[_Plan]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from netconf.backends.backend import OutOfMemory
 from netconf.backends.cache import cache_folder, cached, digest
-from netconf.backends.cuda.libraries import Libraries
+from netconf.backends.cuda.libraries import Libraries, NoGpu
 from netconf.config.errors import InputError, RunError
 
+_LEAST_CAPABILITY = (7, 5)
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
@@ -30,13 +31,17 @@ def compile_source(nvrtc: Any, source: str, architecture: str, *getters: str) ->
 class Device:
     def __init__(self, libraries: Libraries, number: int) -> None:
         self.libraries, self.cuda, self._runtime = libraries, libraries.cuda, libraries.cuda.runtime
-        if number >= (count := self._runtime.getDeviceCount()):
-            raise InputError(f"expected a GPU number below {count}, the number of GPUs here, found {number}")
         self._number = number
+        if number >= (count := self.cuda.runtime.getDeviceCount()):
+            raise InputError(f"expected a GPU number below {count}, the number of GPUs here, found {number}")
         with self.current():
             properties = self._runtime.getDeviceProperties(number)
             self.name: str = properties["name"].decode()
             self.architecture = f"{properties['major']}{properties['minor']}"
+            if (properties["major"], properties["minor"]) < _LEAST_CAPABILITY:
+                raise NoGpu(
+                    f"CUDA 13 needs a GPU of sm_75 (Turing) or later, and {self.name} is sm_{self.architecture}"
+                )
             self.workspace_limit: int = min(self._runtime.memGetInfo()[1] // 32, 2**29)  # for one convolution
             self.stream, self.copy_stream = (self.cuda.Stream(non_blocking=True) for _ in range(2))
 
@@ -44,8 +49,14 @@ class Device:
     def current(self) -> Iterator[None]:
         """Each thread has its own current device, so every entry to the back end goes through this."""
         try:
-            with self.cuda.Device(self._number):
+            # Going back to a device that the thread never used would set that one up too.
+            before = self._runtime.getDevice() if self.cuda.driver.ctxGetCurrent() else self._number
+            self._runtime.setDevice(self._number)
+            try:
                 yield
+            finally:
+                if before != self._number:
+                    self._runtime.setDevice(before)
         except (self._runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError) as error:
             raise RunError(f"GPU {self._number} failed: {error}") from error
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -53,8 +54,11 @@ def _load_cupy() -> Any:
         raise NoGpu(f"expected CuPy for CUDA 13, found one for CUDA {runtime // 1000}; uninstall it and run {INSTALL}")
     if driver < _LEAST_CUDA:
         raise NoGpu(f"expected a driver for CUDA 13, found one for CUDA {driver // 1000}; {_DRIVER}")
-    if not cuda.is_available():
-        raise NoGpu("CuPy finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    try:
+        if not cuda.is_available():
+            raise RuntimeError("there are none")
+    except RuntimeError as error:
+        raise NoGpu(f"CuPy finds no GPU ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
     return cuda
 
 
@@ -62,7 +66,7 @@ def load_toolkit() -> tuple[Any, Any, Any]:
     """NVRTC, cuBLAS and cuDNN. They load without a GPU."""
     with _needing("the CUDA runtime and NVRTC"):
         load = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib
-        load("cudart")  # cuDNN's front end opens it by its bare name
+        os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", load("cudart").abs_path)  # or it prefers CUDA 12's
         nvrtc = importlib.import_module("cupy_backends.cuda.libs.nvrtc")
         nvrtc.getVersion()
     with _needing("cuBLAS"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from netconf.plan.expr import PART, axis, points, substitution
+from netconf.plan.expr import PART, Expr, axis, points, substitution
 from netconf.plan.functions import inside, neutral, reduce_over, sum_over, where, window_axes
 from netconf.plan.ops import Map, Store
 from netconf.plan.plan import scratch
@@ -15,11 +15,19 @@ _LEAST_TERMS, _MOST_TERMS = 8, 128  # for one thread
 _SHARE_POSITION = 200  # past the axes of tensors and windows
 
 
+def _is_long(node: Expr, op: Map) -> bool:
+    return node.op == "reduce" and node.axes <= set(op.axes) and points(node.args[1:]) > _MOST_TERMS
+
+
 def spread(op: Map) -> Iterator[Map]:
     sums = [store for store in op.stores if store.summed]
     if not sums:
         yield from _with_short_reductions(op)
         return
+    while long := next((node for node in op.nodes if _is_long(node, op)), None):  # a sum has too few threads for it
+        done = scratch(long.axes, long.kind)
+        yield from _with_short_reductions(replace(Map.assigning((done, long)), origin=op.origin))
+        op = op.rewritten(substitution({long: done}), op.axes)
     kept = [each for each in op.axes if each in sums[0].target.axes]
     rows = points(op.axes) // points(kept)
     parts = max(min(_THREADS // points(kept), rows // _LEAST_TERMS), 1)
@@ -34,11 +42,9 @@ def spread(op: Map) -> Iterator[Map]:
 def _with_short_reductions(op: Map) -> Iterator[Map]:
     """Where few threads would each loop for long, an earlier map reduces interleaved shares of the terms."""
     for node in op.nodes:
-        if node.op != "reduce" or not node.axes <= set(op.axes) or points(op.axes) * _LEAST_TERMS > _THREADS:
+        if not _is_long(node, op) or points(op.axes) * _LEAST_TERMS > _THREADS:
             continue
         body, *bound = node.args
-        if points(bound) <= _MOST_TERMS:
-            continue
         longest = max(bound, key=lambda each: each.size)
         shares = longest.size if len(bound) > 1 and longest.size <= _MOST_TERMS else math.isqrt(longest.size)
         share, turn = axis(_SHARE_POSITION, shares), axis(_SHARE_POSITION + 1, -(-longest.size // shares))

@@ -30,7 +30,7 @@ _FORMS = {
     "max": "{0} < {1} ? {1} : {0}", "min": "{1} < {0} ? {1} : {0}",
     "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "and": "{0} && {1}", "xor": "{0} ^ {1}",
     "abs": "fabsf({0})", "sqrt": "sqrtf({0})", "exp": "expf({0})", "log": "logf({0})", "tanh": "tanhf({0})",
-    "erf": "erff({0})", "where": "{0} ? {1} : {2}", "cast": "{0}", 
+    "erf": "erff({0})", "where": "{0} ? {1} : {2}", "cast": "{0}",
     "floordiv": "{0} / {value}", "shift": "{0} >> {value}",
 }  # fmt: skip
 

@@ -1,8 +1,8 @@
 import pytest
 from llvmlite import binding
 
-from netconf.backends.cpu.backend import lower
 from netconf.backends.cpu.compiler import emit_module, machine_code
+from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.target import SHAPES, Target, instruction_set
 from netconf.plan.fuse import optimise
 from tests.support.plans import SMALL_NET, training_plan
@@ -36,7 +36,7 @@ def test_a_training_step_compiles_for_another_machine(name, triple, cpu, machine
         pytest.skip(f"this build of LLVM cannot compile for {triple}")
     target = Target(cpu, "", *SHAPES[name])
     plan = training_plan(SMALL_NET)
-    stages = [stage for op in optimise(plan.ops, plan.results) for stage in lower(target, op)]
+    stages = [s for _, each in lower_ops(target, optimise(plan.ops, plan.results), plan.results) for s in each]
     variants = {launch.variant for stage in stages for launch in stage}
     assert {variant.emit.__name__ for variant in variants} == {"multiply", "run_map", "transpose"}
     for variant in variants:

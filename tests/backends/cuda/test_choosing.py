@@ -105,3 +105,14 @@ def test_the_first_line_says_what_is_unproved(two_gpus, monkeypatch, capsys, set
         netconf.Trainer.from_file(path, workspace=path.parent, overrides=["precision=TF32"]).run()
     first = capsys.readouterr().err.splitlines()[0]
     assert expected in first and "TF32" in first and "has not yet run on hardware" in first
+
+
+def test_only_the_chosen_gpu_is_touched():
+    chosen = backend.CudaBackend(1, libraries=stand_in_libraries(devices=2))
+    netconf.Trainer.from_file(model_path("mlp"), chosen).step()
+    assert chosen.device.cuda.counts["use of device 1"] and not chosen.device.cuda.counts["use of device 0"]
+
+
+def test_a_gpu_too_old_for_cuda_13(two_gpus, monkeypatch, notes):
+    monkeypatch.setattr(backend, "load_libraries", lambda: stand_in_libraries(capability=(7, 0)))
+    assert summary()["device"] == "cpu" and "sm_75" in notes.text

@@ -10,12 +10,16 @@ from netconf.api.models import model_path
 from netconf.backends.cuda import convolution, lowering
 from netconf.backends.cuda.blas import Blas
 from netconf.backends.cuda.inlet import Inlet
+from netconf.plan.expr import points
+from netconf.plan.ops import Map
 from netconf.plan.tensor import Tensor
+from netconf.train.learner import TrainingPass
 from tests.support import gpu_checks
 from tests.support.jobs import open_layer, open_trainer
 from tests.support.numpy_layer import wave_case
 from tests.support.stand_in import stand_in_backend
 from tests.support.stand_in.runtime import Misuse, Stream
+from tools.bench.workload import NETS
 
 CHECKS = gpu_checks.all_checks(seeds=2)
 
@@ -54,6 +58,14 @@ def test_the_whole_update_is_one_kernel():
     (update,) = [group for group in groups if any(op.origin.part == "update" for op in group)]
     learned = {param.tensor.buffer for param in trainer.net.params.values() if param.trained}
     assert learned <= set().union(*(op.writes for op in update))
+
+
+@pytest.mark.parametrize("net", ["alexnet", "mobilenet", "resnet20"])
+def test_no_thread_is_left_with_a_long_loop(net):
+    learner = netconf.Trainer.from_file(NETS[net], "reference")._learner
+    plan = TrainingPass(learner.graph, {}, learner.updater).plan
+    maps = [op for op in lowering.gpu_ops(plan, "FLOAT32") if isinstance(op, Map)]
+    assert max(points(node.args[1:]) for op in maps for node in op.nodes if node.op == "reduce") <= 256
 
 
 def test_first_values_and_dropout_masks_are_the_cpus():

@@ -4,7 +4,6 @@ Work on a stream is put off until something waits for it, so a missing wait give
 between guard bands. A capture freezes its arguments, and any allocation or synchronisation inside it fails.
 """
 
-import contextlib
 import ctypes
 import itertools
 import time
@@ -105,8 +104,9 @@ class Gpu:
     CUDARuntimeError = CUDADriverError = CUDARuntimeError
     memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
 
-    def __init__(self, memory=2**31, devices=1):
+    def __init__(self, memory=2**31, devices=1, capability=(9, 0)):
         self.runtime = self.driver = self
+        self.current, self.capability = None, capability
         self.capacity, self.devices, self.numbers, self.counts = memory, devices, itertools.count(2**40), Counter()
         self.streams, self.device_memory, self.pinned_memory = {}, weakref.WeakSet(), weakref.WeakSet()
 
@@ -137,8 +137,15 @@ class Gpu:
         window = (ctypes.c_uint8 * nbytes).from_address(address)
         return np.ndarray(shape, dtype, window, 0, [stride * size for stride in strides])
 
-    def Device(self, number):
-        return contextlib.nullcontext()
+    def ctxGetCurrent(self):
+        return self.current is not None
+
+    def getDevice(self):
+        return self.current or 0
+
+    def setDevice(self, number):
+        self.current = number
+        self.counts[f"use of device {number}"] += 1
 
     def Stream(self, non_blocking=False):
         return Stream(self, non_blocking)
@@ -172,7 +179,7 @@ class Gpu:
         return self.devices
 
     def getDeviceProperties(self, number):
-        return {"name": b"stand-in", "major": 9, "minor": 0}
+        return {"name": b"stand-in", "major": self.capability[0], "minor": self.capability[1]}
 
     def memGetInfo(self):
         return self.capacity - sum(each.size for each in self.device_memory), self.capacity

@@ -1,0 +1,129 @@
+"""Layers that write their source out. They do so only when the net runs on its own data, not on arrays from Python."""
+
+import contextlib
+import functools
+import io
+import math
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from netconf.config.errors import InputError, RunError
+from netconf.config.paths import expand_home
+from netconf.config.schema import message_class
+from netconf.config.section import Section
+from netconf.data.text import read_vocabulary
+from netconf.layers.layer import Context, Layer
+from netconf.layers.registry import serves
+
+
+class Output(Layer):
+    def setup(self) -> None:
+        self.expect_rank(1, math.inf, "(N, ...)")
+        self.add_output(self.x)
+
+    def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        """Takes one batch: a row of values for each sample, and of labels if the source carries any."""
+        raise NotImplementedError
+
+
+@serves("kCharRNNOutput")
+class TextOutput(Output):
+    conf_field = "char_rnn_conf"
+
+    def __init__(self, spec: Section, context: Context) -> None:
+        super().__init__(spec, context)
+        self.batches: list[bytes] = []  # a character for each sample
+
+    @functools.cached_property
+    def _vocabulary(self) -> bytes:
+        return read_vocabulary(self.conf)
+
+    def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        ids = rows[:, 0]
+        if not (valid := (ids >= 0) & (ids < len(self._vocabulary))).all():
+            raise self.conf.error(
+                f"expected ids below the vocabulary's {len(self._vocabulary)}, found {ids[~valid][0]:g}"
+            )
+        self.batches.append(bytes(self._vocabulary[int(i)] for i in ids))
+
+    def take_text(self) -> bytes:
+        """What each row of the batch has spelt since the last call, a blank line between two."""
+        batches, self.batches = self.batches, []
+        return b"\n\n".join(map(bytes, zip(*batches)))
+
+
+class FileOutput(Output):
+    """Its first batch replaces the file, and later ones are added."""
+
+    conf_field = "store_conf"
+    backends: tuple[str, ...]
+    _mode = "wb"
+
+    def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
+        raise NotImplementedError
+
+    def setup(self) -> None:
+        super().setup()
+        self.required("path")
+        self._path = expand_home(self.conf.path)
+        if self.conf.has("backend") and self.conf.backend not in self.backends:
+            raise self.conf.error(f"expected {self.backends[0]!r}, found {self.conf.backend!r}", "backend")
+        for field in set(self.conf.written()) - {"path", "backend"}:
+            raise self.conf.error(f"does not apply to {self.type}", field)
+        if self._path.is_file() and any(self._path.samefile(path) for path in self._files_read()):
+            raise self.conf.error(f"expected a file to write, found {self.conf.path!r}, which the job reads", "path")
+
+    def _files_read(self) -> Iterator[Path]:
+        job = self.context.job
+        confs = [
+            getattr(s, f)
+            for s in job.neuralnet.layer
+            if "Output" not in s.type
+            for f in s.written()
+            if f.endswith("_conf")
+        ]
+        fields = [(conf, f, 0) for conf in confs for f in conf.written() if f.endswith(("path", "file"))]
+        for conf, field, i in [*fields, *((job, "checkpoint_path", i) for i in range(len(job.checkpoint_path)))]:
+            with contextlib.suppress(InputError):
+                yield conf.find_file(field, i)
+
+    def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open(self._mode) as file:
+                file.write(self.encode(rows, labels))
+        except OSError as error:
+            raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror}") from None
+        self._mode = "ab"
+
+
+@serves("kCSVOutput")
+class CSVOutput(FileOutput):
+    backends = ("textfile", "csv")
+
+    def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
+        table = rows if labels is None else np.hstack([labels, rows])
+        formats = ["%.9g"] * (table.shape[1] - rows.shape[1]) + ["%.6f"] * rows.shape[1]
+        np.savetxt(text := io.BytesIO(), table, formats, ",")
+        return text.getvalue()
+
+
+@serves("kRecordOutput")
+class RecordOutput(FileOutput):
+    backends = ("kvfile",)
+    _count = 0
+
+    def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
+        if labels is not None and (labels.shape[1] > 1 or (labels % 1).any()):
+            raise self.spec.error("a record holds one whole label, and those of the source are not; use kCSVOutput")
+        parts = []
+        for i, row in enumerate(rows):
+            record = message_class("RecordProto")(
+                data=row.tolist(), label=None if labels is None else int(labels[i, 0])
+            )
+            parts += [str(self._count + i).encode(), record.SerializeToString()]
+        self._count += len(rows)
+        return b"".join(struct.pack("<Q", len(part)) + part for part in parts)

@@ -1,0 +1,165 @@
+"""Unrolling in time, as a rewrite of the wiring.
+
+A layer normally runs once, on all its time steps stacked as one batch. Only one whose samples affect each other, or
+that lies on a loop, gets a copy `t#name` for each step.
+"""
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from netconf.config.errors import InputError, Problems
+from netconf.layers.layer import Blob, Layer
+from netconf.layers.time_steps import Retime, Stack, Zeros
+from netconf.plan.tensor import Shape
+
+Wiring: TypeAlias = dict[Layer, list[str]]  # the names of the blobs that each layer reads
+
+MAX_STEPS, MAX_COPIES = 10_000, 100_000
+
+
+class _Read(NamedTuple):
+    """At its step t, a layer reads step `start + t * stride` of a blob."""
+
+    blob: str
+    start: int
+    stride: int
+
+
+def shift_of(layer: Layer, index: int) -> int:
+    return layer.spec.shift[index] if index < len(layer.spec.shift) else 0
+
+
+class Unroller:
+    def __init__(self, wiring: Wiring, problems: Problems) -> None:
+        self._producers = {name: layer for layer in wiring for name in layer.output_names}
+        self._reads: dict[Layer, list[_Read]] = {}
+        for layer, names in wiring.items():
+            with problems.collect():
+                self._reads[layer] = self._reads_of(layer, names)
+        self._loops = _find_loops(wiring, self._producers)
+        self._copied = {each for each in wiring if each in self._loops or (each.steps > 1 and each.mixes_samples)}
+        self.wiring: Wiring = {}
+        self._inserted: set[str] = set()
+        if sum(layer.steps for layer in self._copied) > MAX_COPIES:
+            raise next(iter(self._copied)).spec.error(f"unrolling would make more than {MAX_COPIES:,} copies of layers")
+        for layer, reads in self._reads.items():
+            if layer in self._copied:
+                self._add_copies(layer, reads)
+            else:
+                self.wiring[layer] = [self._retimed(layer, read, layer.steps) for read in reads]
+
+    def _reads_of(self, layer: Layer, names: Sequence[str]) -> list[_Read]:
+        spec, reads = layer.spec, []
+        if max(layer.steps, layer.output_steps) > MAX_STEPS:
+            raise spec.error(
+                f"expected at most {MAX_STEPS:,} time steps, found {max(layer.steps, layer.output_steps):,}"
+            )
+        for field in ("unroll_conn_type", "shift"):
+            if (count := len(getattr(spec, field))) > max(len(names), len(spec.srclayers)):
+                raise spec.error(f"expected at most one for each of the {len(names)} sources, found {count}", field)
+        for i, name in enumerate(names):
+            kind = spec.unroll_conn_type[i] if i < len(spec.unroll_conn_type) else "kUnrollOneToOne"
+            if (source := self._producers.get(name)) is None:
+                reads.append(_Read(name, 0, 1))  # reported already
+            elif shift_of(layer, i) and (kind != "kUnrollOneToOne" or shift_of(layer, i) < 0):
+                raise spec.error(
+                    f"expected 0, or more with kUnrollOneToOne; found {shift_of(layer, i)} with {kind}", "shift", i
+                )
+            elif kind == "kUnrollFirstToLast":
+                reads.append(_Read(name, source.output_steps - 1, 1))
+            elif kind == "kUnrollOneToAll" and not source.feeds_each_step:
+                reads += [_Read(name, step, 0) for step in range(source.output_steps)]
+            elif layer.steps - shift_of(layer, i) <= source.output_steps:
+                reads.append(_Read(name, -shift_of(layer, i), 1))
+            elif source.output_steps == 1 and layer.steps <= source.steps and not shift_of(layer, i):
+                reads.append(_Read(name, 0, 0))  # a data layer gives each step its one batch
+            else:
+                hint = "; to read it at each, write unroll_conn_type: kUnrollOneToAll" * (source.output_steps == 1)
+                raise spec.error(
+                    f"expected {layer.steps} time steps of {name!r}, found {source.output_steps}{hint}", "srclayers", i
+                )
+        return reads
+
+    def _insert(self, layer: Layer, sources: list[str]) -> str:
+        if layer.name not in self._inserted:
+            self._inserted.add(layer.name)
+            self.wiring[layer] = sources
+        return layer.name
+
+    def _retimed(self, reader: Layer, read: _Read, steps: int) -> str:
+        """The name of a blob that holds `steps` steps of `read`."""
+        blob, start, stride = read
+        if (source := self._producers.get(blob)) is None:
+            return blob
+        if steps == 1 and source in self._copied and 0 <= start < source.steps:
+            return f"{start}#{blob}"
+        stride = 1 if steps == 1 else stride
+        if (start, stride, steps) == (0, 1, source.output_steps):
+            return blob
+        span = f"{start}" if steps == 1 else f"{start}..{start + steps - 1}" if stride else f"{start}x{steps}"
+        return self._insert(Retime(reader, f"{span}#{blob}", source.output_steps, steps, start, stride), [blob])
+
+    def _add_copies(self, layer: Layer, reads: Sequence[_Read]) -> None:
+        for t in range(layer.steps):
+            sources = [self._at_step(layer, read, t) for read in reads]
+            if layer.is_recurrent and t:
+                sources[1:] = [f"{t - 1}#{layer.name}"]
+            self.wiring[type(layer)(layer.spec, layer.context).renamed(f"{t}#{layer.name}")] = sources
+        for name in layer.output_names:
+            self._insert(Stack(layer, name), [f"{t}#{name}" for t in range(layer.steps)])
+
+    def _at_step(self, reader: Layer, read: _Read, t: int) -> str:
+        step, source, loop = read.start + t * read.stride, self._producers.get(read.blob), self._loops.get(reader, ())
+        if source not in loop or 0 <= step < source.steps:
+            return self._retimed(reader, _Read(read.blob, step, 1), 1)
+        outside = {
+            r.blob: r for each in loop for r in self._reads.get(each, ()) if self._producers.get(r.blob) not in loop
+        }
+        reads = {each: [r.blob for r in self._reads.get(each, ())] for each in loop}
+        zeros = Zeros(
+            reader, f"before#{read.blob}", lambda blobs: _probe(reads, dict(zip(outside, blobs)), read.blob, reader)
+        )
+        return self._insert(zeros, [self._retimed(reader, each, 1) for each in outside.values()])
+
+
+def _probe(loop: Wiring, known: dict[str, Blob], wanted: str, reader: Layer) -> Shape:
+    """The shape of a blob on a loop. A layer's known source stands in for its unknown ones, until all have a shape."""
+    for _ in range(len(loop) + 1):
+        for layer, names in loop.items():
+            if found := [known[name] for name in names if name in known]:
+                apart = dataclasses.replace(layer.context, params=layer.context.params.empty())
+                trial = type(layer)(layer.spec, apart).renamed(layer.name)
+                with contextlib.suppress(InputError):  # the real set-up reports a real fault
+                    trial.connect([Blob(name, known.get(name, found[0]).tensor) for name in names])
+                    known |= {blob.name: blob for blob in trial.outputs}
+    if wanted not in known:
+        raise reader.spec.error(f"the shape of {wanted!r} does not follow from what enters its loop", "shift")
+    return known[wanted].shape
+
+
+def _find_loops(wiring: Wiring, producers: Mapping[str, Layer]) -> dict[Layer, tuple[Layer, ...]]:
+    """For each layer on a loop that a shift closes, all the layers of that loop."""
+    sources = {layer: [producers[name] for name in names if name in producers] for layer, names in wiring.items()}
+    readers = defaultdict(list)
+    for layer, each in sources.items():
+        for source in each:
+            readers[source].append(layer)
+    loops: dict[Layer, tuple[Layer, ...]] = {}
+    for layer in wiring:
+        if any(layer.spec.shift) and layer not in loops:
+            members = _reachable(layer, sources) & _reachable(layer, readers)
+            loops |= dict.fromkeys(members, tuple(each for each in wiring if each in members))
+    return loops
+
+
+def _reachable(start: Layer, edges: Mapping[Layer, Iterable[Layer]]) -> set[Layer]:
+    found: set[Layer] = set()
+    pending = [start]
+    while pending:
+        new = set(edges.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
