@@ -5,7 +5,7 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "netconf"
 BOTTOM_UP = [
-    *("locks", "config", "plan", "backends", "data", "layers", "net", "train", "report", "api", "cli"),
+    *("locks", "config", "plan", "backends", "data", "layers", "net", "train", "report", "interop", "api", "cli"),
     *("testing", "__main__", "__init__"),
 ]
 

@@ -91,7 +91,8 @@ def time_job(
         for entry in learner.graph.entries.values()
         for blob in filter(None, (entry.outputs[0], entry.outputs[0].labels))
     }
-    step.write(learner.updater.rate, 0)
+    for tensor, value in learner.updater.inputs(rate=0, count=1).items():
+        step.write(tensor, value)
     step.run(feed, [], 0)
     whole, parts = _median_seconds(step.program)
     flops = _flops(prune(step.plan.ops, step.plan.results))

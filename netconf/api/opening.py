@@ -12,7 +12,8 @@ from netconf.config.job import Job, load_job, parse_job
 from netconf.config.overrides import override_path
 from netconf.config.paths import expand_home
 from netconf.config.tree import printable
-from netconf.train.checkpoint import Checkpoint, is_safetensors
+from netconf.interop.singa.checkpoint import is_singa_checkpoint
+from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
 from netconf.train.runs import Run, Workspace
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -21,7 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 @dataclass(frozen=True)
 class Opened:
     job: Job
-    checkpoint: Checkpoint | None = None  # if that is what was named, or what the job is to go on from
+    checkpoint: Weights | None = None  # if that is what was named, or what the job is to go on from
     run: Run | None = None  # if the checkpoint is the job's newest
 
 
@@ -39,6 +40,9 @@ def as_list(value: object) -> list:
 def open_job(path: PathLike, overrides: Sequence[str] | str | None = ()) -> Opened:
     file, changes = as_path(path, "the job"), [str(each) for each in as_list(overrides)]
     if not is_safetensors(file):
+        if is_singa_checkpoint(file):
+            text = "expected a job, found a SINGA checkpoint, which has only weights; name the job, and pass this"
+            raise InputError(f"{printable(str(file))}: {text} as weights")
         return Opened(load_job(file, changes))
     checkpoint = Checkpoint(file)
     if checkpoint.progress is None:
@@ -57,7 +61,7 @@ def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:
     return replace(with_checkpoint(opened, checkpoint), run=run)
 
 
-def with_checkpoint(opened: Opened, checkpoint: Checkpoint) -> Opened:
+def with_checkpoint(opened: Opened, checkpoint: Weights) -> Opened:
     """The overrides that the checkpoint was trained with still hold, unless they are given anew."""
     job = opened.job
     if (progress := checkpoint.progress) and not opened.checkpoint:

@@ -12,6 +12,7 @@ import numpy as np
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
 from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_checkpoint, with_newest_run
+from netconf.api.remarks import remarks
 from netconf.api.weights import chosen_weights, load_weights, open_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems, RunError
@@ -21,9 +22,9 @@ from netconf.net.passes import checked_feed
 from netconf.report.notes import say, showing_notes
 from netconf.report.terminal import progress_reporter
 from netconf.train.checkpoint import write_checkpoint
-from netconf.train.evaluator import Evaluator
+from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.loop import Listener, Loop
-from netconf.train.parts import build_parts, no_test_data
+from netconf.train.parts import build_parts, can_be_tested, no_test_data
 from netconf.train.runs import Run, Workspace
 from netconf.train.signals import StopRequest
 from netconf.train.state import capture, restore
@@ -33,6 +34,7 @@ class Trainer:
     def __init__(self, opened: Opened, backend: Backend, workspace: Workspace) -> None:
         self._job, self._workspace, self._run = opened.job, workspace, opened.run
         self._learner, self._evaluators = build_parts(opened.job.conf, backend)
+        self._tester = self._evaluators.get("test")
         self._lock = self._learner.graph.store.lock
         self._checkpoint: Path | None = None
         self._evaluations: Mapping[str, dict[str, float]] = {}
@@ -86,23 +88,29 @@ class Trainer:
         }
 
     def step(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
-        """One update. Returns the batch's metrics from before it."""
+        """One update. Returns the batch's metrics from before it.
+
+        With `updater.accumulate`, `inputs` are the whole step's batch, which goes through the net in equal parts.
+        """
         with self._lock:
             self._learner.advance({} if inputs is None else checked_feed(self._learner.graph, inputs))
             return self._learner.take_metrics()[-1].values()
 
-    def test(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
-        """The test net's metrics with the present weights: on its data layer, or on `inputs`."""
+    def test(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The test net's metrics with the present weights: on its data layer, or on `inputs`.
+
+        What its kCharRNNOutput layers spell is under "text".
+        """
         with self._lock:
             graph = self._learner.graph
-            if "test" not in self._evaluators:
-                if inputs is None:
-                    raise no_test_data(graph.job)
-                self._evaluators["test"] = Evaluator(Graph(graph.job, "test", graph.store))
-            evaluator = self._evaluators["test"]
+            if inputs is None and not can_be_tested(graph.job):
+                raise no_test_data(graph.job)
+            evaluator = self._tester = self._tester or Evaluator(Graph(graph.job, "test", graph.store))
             if inputs is None:
-                return evaluator.evaluate(self._learner.step)
-            return evaluator.evaluate_feed(checked_feed(evaluator.graph, inputs))
+                metrics = evaluator.evaluate(self._learner.step)
+            else:
+                metrics = evaluator.evaluate_feed(checked_feed(evaluator.graph, inputs))
+            return {**metrics, "text": text} if (text := take_text(evaluator.graph)) else metrics
 
     def run(self) -> dict[str, Any]:
         """The rest of the job, with progress, TensorBoard events and checkpoints. Ctrl-C and SIGTERM write one too."""
@@ -114,7 +122,8 @@ class Trainer:
             run = self._open_run(stack)
             say(f"Training {printable(job.name or self._job.path.name)} on {learner.graph.backend.description}")
             say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
-            self._explain_idle_settings()
+            for remark in remarks(learner, self._evaluators):
+                say(remark)
             listeners = self._listeners(run, evaluators)
             for listener in listeners:
                 stack.callback(listener.close)
@@ -142,20 +151,12 @@ class Trainer:
             raise self._workspace.unusable(error) from None
         return self._run
 
-    def _explain_idle_settings(self) -> None:
-        job, step = self._job.conf, self._learner.step
-        if step >= job.train_steps:
-            say(f"There is nothing to train: this is step {step} of {job.train_steps}. To go on, raise --steps.")
-        for phase, field, include in (("validation", "validate_freq", "kVal"), ("test", "test_freq", "kTest")):
-            if getattr(job, field) and phase not in self._evaluators:
-                say(f"{field} has no effect: the job has no data layer with include: {include}.")
-
     def _listeners(self, run: Run, evaluators: Sequence[Evaluator]) -> list[Listener]:
         from netconf.report.tensorboard import TensorBoardReporter
 
         learner, job = self._learner, self._job.conf
         phases = ["train", *(evaluator.graph.phase for evaluator in evaluators)]
-        batch = learner.graph.data_layers[0].declared_shape[0]
+        batch = learner.graph.layers[0].y.shape[0] * job.updater.accumulate
         return [
             TensorBoardReporter(run.folder, phases, learner.step, learner.rate_at),
             progress_reporter(learner.step, job.train_steps, batch, every_report=job.disp_freq > 0),

@@ -10,46 +10,51 @@ from netconf.api.opening import Opened, as_list, as_path
 from netconf.config.errors import InputError, Problems, suggest
 from netconf.config.paths import exists, suggest_file
 from netconf.config.tree import printable
+from netconf.interop.singa.checkpoint import SingaCheckpoint, is_singa_checkpoint
+from netconf.interop.singa.naming import find_checkpoint
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
-from netconf.train.checkpoint import Checkpoint, is_safetensors
+from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
 
 _NAMES_SHOWN = 8
 _log = logging.getLogger(__name__)
 
 
-def open_weights(path: Path) -> Checkpoint:
+def open_weights(path: Path) -> Weights:
     name = printable(str(path))
     if not exists(path):
         raise InputError(f"{name}: no such file{suggest_file([path])}")
-    if not is_safetensors(path):
-        found = "a folder" if path.is_dir() else "another kind of file"
-        raise InputError(f"{name}: expected a netconf checkpoint or other safetensors weights, found {found}")
-    return Checkpoint(path)
+    if is_safetensors(path):
+        return Checkpoint(path)
+    if is_singa_checkpoint(path):
+        return SingaCheckpoint(path)
+    found = "a folder" if path.is_dir() else "another kind of file"
+    raise InputError(f"{name}: expected a netconf or SINGA checkpoint, or other safetensors weights, found {found}")
 
 
-def chosen_weights(opened: Opened, weights: object) -> list[Checkpoint]:
+def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
     """The files given, else the checkpoint that the job came with, else its `checkpoint_path`."""
     if given := as_list(weights):
         return [open_weights(as_path(path, "weights")) for path in given]
     if opened.checkpoint:
         return [opened.checkpoint]
-    job = opened.job.conf
-    return [open_weights(job.find_file("checkpoint_path", i)) for i in range(len(job.checkpoint_path))]
+    files, problems = [], Problems()
+    for i in range(len(opened.job.conf.checkpoint_path)):
+        with problems.collect():
+            files.append(open_weights(find_checkpoint(opened.job, i)))
+    problems.raise_any()
+    return files
 
 
-def load_weights(graph: Graph, files: Sequence[Checkpoint], fresh: Collection[str] = ()) -> list[Param]:
+def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] = ()) -> list[Param]:
     """Later files win. Returns the parameters that none of them supplied."""
     layers = [layer.name for layer in graph.layers]
     for name in set(fresh).difference(layers):
         raise InputError(f"--fresh: no layer is named {name!r}{suggest(name, layers)}")
+    _check_any_match(graph, files)
     missing, problems = dict.fromkeys(graph.owners), Problems()
     for file in files:
-        matches = [param for param in graph.owners if param.name in file.names]
-        if graph.owners and not matches:
-            expected, found = _listed(param.name for param in graph.owners), _listed(sorted(file.names))
-            raise InputError(f"{file.name} has no parameter of this net: expected any of {expected}, found {found}")
-        loaded = [param for param in matches if param.layer.name not in fresh]
+        loaded = [param for param in graph.owners if param.name in file.names and param.layer.name not in fresh]
         for param in loaded:
             with problems.collect():
                 param.value = _fitted(param, file.array(param.name), file.name)
@@ -59,6 +64,14 @@ def load_weights(graph: Graph, files: Sequence[Checkpoint], fresh: Collection[st
     if files and missing:
         _log.info("These start afresh: %s", _listed(param.name for param in missing))
     return list(missing)
+
+
+def _check_any_match(graph: Graph, files: Sequence[Weights]) -> None:
+    """In a chain of pretrained layers some files may be of no use to this net, but not all."""
+    names = [param.name for param in graph.owners]
+    if names and files and all(file.names.isdisjoint(names) for file in files):
+        text = f"has no parameter of this net: expected any of {_listed(names)}"
+        raise InputError(*(f"{file.name} {text}, found {_listed(sorted(file.names))}" for file in files))
 
 
 def _fitted(param: Param, array: np.ndarray, file: str) -> np.ndarray:

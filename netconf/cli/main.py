@@ -82,13 +82,15 @@ def train(steps: int | None, seed: int | None, overrides: tuple[str, ...], as_js
 @threads_option
 @json_option
 def test(as_json: bool, **options: Any) -> None:
-    """Test a job's newest checkpoint, or other weights."""
+    """Test a job's newest checkpoint, or other weights. A generating net prints its text."""
     with outcome(as_json) as result:
         from netconf.api.evaluation import evaluate_job
-        from netconf.report.terminal import format_metrics
+        from netconf.report.terminal import format_metrics, format_text
 
         result |= evaluate_job(**options)
-        if not as_json:
+        if not as_json and "text" in result:
+            click.echo(format_text(result["text"]))
+        if not as_json and result["test"]:
             click.echo(f"test  {format_metrics(result['test'])}")
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import sys
 import time
 from collections import deque
@@ -18,6 +19,11 @@ _POLLS_IN_SPEED = 50
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
     return "  ".join(f"{printable(name)} {value:.4f}" for name, value in metrics.items())
+
+
+def format_text(text: str) -> str:
+    """A net can spell anything, such as the control codes that would command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
 
 
 class LineReporter(Listener):
@@ -51,6 +57,9 @@ class LineReporter(Listener):
         if self._every_report or time.monotonic() >= self._next_line or step + 1 == self._last_step:
             self._line(step, f"train  {format_metrics(metrics)}{self._pace(step + 1)}")
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def on_text(self, text: str) -> None:
+        say(format_text(text))
 
     def on_checkpoint(self, path: Path) -> None:
         say(f"Saved {printable(str(path))}")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Progress:
     job: str  # as run, with the shape of each data layer's records written out
     job_path: str
     overrides: list[str]  # what makes `job` from the file at `job_path`
-    data: dict[str, dict]  # for each data layer: position, fingerprint and class names
+    data: dict[str, dict]  # for each data layer: position, fingerprint, class names and any vocabulary
     unreported: dict[str, list]  # the training metrics since the last report, as (total, samples)
     reported: dict[str, float]
 
@@ -36,22 +37,42 @@ class DamagedCheckpoint(InputError):
     pass
 
 
-def is_safetensors(path: Path) -> bool:
+def first_bytes(path: Path, count: int) -> bytes:
+    """What tells a file's format. Empty if it cannot be read."""
     try:
         if not path.is_file():  # a look into a pipe would use up its start
-            return False
+            return b""
         with path.open("rb") as file:
-            start = file.read(9)
+            return file.read(count)
     except (OSError, ValueError):
-        return False
-    return start[5:] == b"\0\0\0{"  # the high bytes of the header's length, then its JSON
+        return b""
 
 
-class Checkpoint:
-    """An open checkpoint, or any other safetensors file; only the former has `progress`."""
+def is_safetensors(path: Path) -> bool:
+    return first_bytes(path, 9)[5:] == b"\0\0\0{"  # the high bytes of the header's length, then its JSON
+
+
+class Weights(ABC):
+    """An open file of arrays by name. Only netconf's own checkpoints have `progress`."""
+
+    names: set[str]
+    progress: Progress | None = None
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, printable(str(path))
+
+    @abstractmethod
+    def array(self, name: str) -> np.ndarray: ...
+
+    def damaged(self, reason: object) -> DamagedCheckpoint:
+        return DamagedCheckpoint(f"{self.name}: expected a whole checkpoint, found a damaged or cut-off one ({reason})")
+
+
+class Checkpoint(Weights):
+    """A checkpoint, or any other safetensors file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         with self._reading():
             self._file = safetensors.safe_open(path, "np")
             fields = json.loads((self._file.metadata() or {}).get(_KEY, "null"))
@@ -71,9 +92,7 @@ class Checkpoint:
         try:
             yield
         except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise DamagedCheckpoint(
-                f"{self.name}: expected a whole checkpoint, found a damaged or cut-off one ({error})"
-            ) from None
+            raise self.damaged(error) from None
 
 
 def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Progress) -> None:

@@ -15,12 +15,18 @@ from netconf.train.schedule import Periodic
 _CACHED_PASSES = 4
 
 
+def take_text(graph: Graph) -> str:
+    """What the net's output layers have spelt since the last call."""
+    return graph.take_text().decode(errors="replace")
+
+
 class Evaluator:
     def __init__(self, graph: Graph) -> None:
         job, event = graph.job, "validate" if graph.phase == "validation" else "test"
         self.graph, self.schedule = graph, Periodic.of(job, event)
-        self._batch_count: int = getattr(job, f"{event}_steps")  # 0 for every record once
-        self.enabled = self._batch_count > 0 or not job.has(f"{event}_steps")
+        self._count_field = f"{event}_steps"
+        self._batch_count: int = getattr(job, self._count_field)  # 0 for every record once
+        self.enabled = self._batch_count > 0 or not job.has(self._count_field)
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
 
     def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> MeteredPass:
@@ -33,6 +39,9 @@ class Evaluator:
         """Finds bad data, or a net too large for memory, before training starts."""
         self.graph.load_data()
         layers = self.graph.data_layers
+        if not layers and not self._batch_count:
+            text = f"expected {self._count_field} above 0: this net reads no records, so nothing else says when to stop"
+            raise self.graph.job.error(text)
         for layer in layers:
             mine, first = ((each.source.count, each.declared_shape[0]) for each in (layer, layers[0]))
             if not self._batch_count and mine != first:
@@ -52,6 +61,7 @@ class Evaluator:
 
     def evaluate(self, step: int, between_batches: Callable[[], None] = lambda: None) -> dict[str, float]:
         self.prepare()
+        self.graph.restart()
         layers = self.graph.data_layers
         used: dict[MeteredPass, None] = {}
         for i, batches in enumerate(self._batches(step)):
@@ -68,5 +78,6 @@ class Evaluator:
     def evaluate_feed(self, feed: Mapping[str, np.ndarray]) -> dict[str, float]:
         shapes = input_shapes(self.graph, feed)
         evaluation = self._compiled(tuple(shapes.items()), tuple(self.graph.entries))
+        self.graph.restart()
         evaluation.run(feed, [], 0)
         return evaluation.take_metrics()[-1].values()

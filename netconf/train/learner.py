@@ -10,6 +10,7 @@ from netconf.net.graph import Graph
 from netconf.net.metrics import Means, MeteredPass
 from netconf.net.passes import input_shapes
 from netconf.plan.tensor import Shape, Tensor
+from netconf.train.accumulation import Accumulator, split_feed
 from netconf.train.rates import rate_schedule
 from netconf.train.updaters import UPDATERS, Updater
 
@@ -17,30 +18,45 @@ _CACHED_PASSES = 4
 
 
 class TrainingPass(MeteredPass):
-    def __init__(self, graph: Graph, fed: Mapping[str, Shape], updater: Updater) -> None:
+    """Ends with the update, or else with adding the gradients to an `accumulator`."""
+
+    def __init__(
+        self, graph: Graph, fed: Mapping[str, Shape], updater: Updater, accumulator: Accumulator | None = None
+    ) -> None:
         with graph.reshaped(fed):
             super().__init__(graph, fed)
             graph.record_backward(self.plan, self.layers)
-        self.gradients: dict[Param, Tensor] = {p: self.plan.keep(self.plan.gradient(p.tensor)) for p in updater.state}
-        updater.record(self.plan, self.gradients)
+        self.gradients: dict[Param, Tensor] = {param: self.plan.gradient(param.tensor) for param in updater.state}
+        if accumulator:
+            accumulator.record(self.plan, self.gradients)
+        else:
+            updater.record(self.plan, {param: self.plan.keep(each) for param, each in self.gradients.items()})
+
+    def write_all(self, inputs: Mapping[Tensor, float]) -> None:
+        for tensor, value in inputs.items():
+            self.write(tensor, value)
 
 
 class Learner:
     def __init__(self, graph: Graph) -> None:
         job = graph.job
         self.graph, self.rate_at = graph, rate_schedule(job)
-        self.updater = UPDATERS[job.updater.type](job.updater, graph.params.values())
+        self.updater = UPDATERS[job.updater.type](job.updater, graph.trained_params)
+        self._accumulator = Accumulator(self.updater, graph.backend) if job.updater.accumulate > 1 else None
         self.step: int = job.step  # the next one to take
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
         self._latest: TrainingPass | None = None
+        self._batches_in_step = 1
         self.unreported = Means()  # of the steps since the last report
         self.reported: dict[str, float] = {}
 
     def _compile(self, *fed: tuple[str, Shape]) -> TrainingPass:
         if not any(layer.is_loss for layer in self.graph.layers):
             raise self.graph.job.neuralnet.error("training needs a loss layer, such as kSoftmaxLoss; found none")
-        training = TrainingPass(self.graph, dict(fed), self.updater)
+        training = TrainingPass(self.graph, dict(fed), self.updater, self._accumulator)
         training.compile()
+        if self._accumulator:
+            self._accumulator.compile()
         return training
 
     def prepare(self) -> None:
@@ -49,13 +65,31 @@ class Learner:
         self._compiled()
 
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:
-        training = self._compiled(*input_shapes(self.graph, feed).items())
-        training.write(self.updater.rate, self.rate_at(self.step))
-        training.run(feed, [layer.batches.next() for layer in training.readers], self.step)
-        self.graph.store.last_gradients = training.program, training.gradients
-        self._latest = training
+        job, store = self.graph.job, self.graph.store
+        update_inputs = self.updater.inputs(self.rate_at(self.step), max(self.step - job.step, 0) + 1)
+        if accumulator := self._accumulator:
+            time_first = any(entry.output_steps > 1 for entry in self.graph.entries.values())
+            parts = [feed] if feed and time_first else split_feed(feed, job.updater.accumulate)
+            for i, part in enumerate(parts):
+                self._run(part, accumulator.inputs(i, len(parts)), self.step * job.updater.accumulate + i)
+            accumulator.apply(update_inputs)
+            store.last_gradients, self._batches_in_step = (self.graph.backend, accumulator.gradients), len(parts)
+        else:
+            training = self._run(feed, update_inputs, self.step)
+            store.last_gradients = training.program, training.gradients
         self.step += 1
+
+    def _run(self, feed: Mapping[str, np.ndarray], inputs: Mapping[Tensor, float], tick: int) -> TrainingPass:
+        training = self._compiled(*input_shapes(self.graph, feed).items())
+        training.write_all(inputs)
+        training.run(feed, [layer.batches.next() for layer in training.readers], tick)
+        self._latest = training
+        return training
 
     def take_metrics(self) -> list[Means]:
         """Those of each step since the last call. Call it before the inputs' shapes change."""
-        return self._latest.take_metrics() if self._latest else []
+        rows, count = self._latest.take_metrics() if self._latest else [], self._batches_in_step
+        if count == 1:
+            return rows
+        left_by_a_failed_step = len(rows) % count
+        return [Means.of(rows[first : first + count]) for first in range(left_by_a_failed_step, len(rows), count)]

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from netconf.config.errors import RunError
+from netconf.net.graph import Graph
 from netconf.net.metrics import Means
-from netconf.train.evaluator import Evaluator
+from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.learner import Learner
 from netconf.train.schedule import Periodic
 from netconf.train.signals import Interrupted, StopRequest
@@ -22,6 +23,9 @@ class Listener:
 
     def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
         """On the job's schedule."""
+
+    def on_text(self, text: str) -> None:
+        """After a report, if the net has spelt anything."""
 
     def on_checkpoint(self, path: Path) -> None:
         """After one is written."""
@@ -96,6 +100,7 @@ class Loop:
         learner.reported, learner.unreported = learner.unreported.values(), Means()
         for listener in self._listeners:
             listener.on_report("train", learner.step - 1, learner.reported)
+        self._show_text(learner.graph)
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         self._collect()
@@ -103,6 +108,12 @@ class Loop:
         self.evaluations[phase] = evaluator.evaluate(step, self._stop.check)
         for listener in self._listeners:
             listener.on_report(phase, step, self.evaluations[phase])
+        self._show_text(evaluator.graph)
+
+    def _show_text(self, graph: Graph) -> None:
+        if text := take_text(graph):
+            for listener in self._listeners:
+                listener.on_text(text)
 
     def _checkpoint(self) -> None:
         self._collect()  # raises before diverged weights are saved

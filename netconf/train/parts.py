@@ -37,7 +37,7 @@ def _faults_in_sources(job: Section, phases: Iterable[Phase]) -> list[str]:
     problems = Problems()
     for phase in phases:
         for spec in layers_in(job, phase):
-            if spec.store_conf.shape:
+            if spec.store_conf.shape and spec.type == "kRecordInput":
                 with problems.collect():
                     open_source(spec.store_conf, phase)
     return problems.messages
@@ -49,6 +49,11 @@ def _once_each(messages: Iterable[str]) -> Iterable[str]:
     for message in messages:
         distinct.setdefault(re.sub(r"\(\d+,", "(N,", message), message)
     return distinct.values()
+
+
+def can_be_tested(job: Section) -> bool:
+    """A job that trains needs data of its own for testing. One that does not is all test."""
+    return has_own_data(job, "test") or not job.has("train_steps")
 
 
 def no_test_data(job: Section) -> InputError:

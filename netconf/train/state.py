@@ -9,11 +9,12 @@ import numpy as np
 
 from netconf.config.errors import InputError, Problems
 from netconf.config.job import Job, job_text, parse_job
+from netconf.layers.inputs import RecordInput
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
 from netconf.plan.tensor import Tensor
-from netconf.train.checkpoint import Checkpoint, Progress
+from netconf.train.checkpoint import Progress, Weights
 from netconf.train.learner import Learner
 
 
@@ -29,28 +30,29 @@ def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
     shapes = {layer.spec: layer.declared_shape[1:] for graph in graphs for layer in graph.data_layers}
     message = copy.deepcopy(job.conf.message)
     for spec, layer in zip(job.conf.neuralnet.layer, message.neuralnet.layer):
-        if spec in shapes:
+        if spec in shapes and spec.has("store_conf"):
             layer.store_conf.shape[:] = shapes[spec]
     return job_text(message)
+
+
+def _data_record(layer: RecordInput) -> dict:
+    source = layer.source
+    record = {"position": layer.batches.position, "fingerprint": source.fingerprint, "class_names": source.class_names}
+    if vocabulary := getattr(source, "vocabulary", None):
+        record["vocabulary"] = vocabulary.decode("latin-1")  # one character for each byte
+    return record
 
 
 def capture(learner: Learner, job: Job, other_graphs: Iterable[Graph]) -> tuple[dict[str, np.ndarray], Progress]:
     read = learner.graph.backend.read
     arrays = {name: read(tensor).reshape(param.shape) for name, param, tensor in _saved_tensors(learner)}
-    data = {
-        layer.name: {
-            "position": layer.batches.position,
-            "fingerprint": layer.source.fingerprint,
-            "class_names": layer.source.class_names,
-        }
-        for layer in learner.graph.data_layers
-    }
+    data = {layer.name: _data_record(layer) for layer in learner.graph.data_layers}
     unreported = {name: list(pair) for name, pair in learner.unreported.sums.items()}
     text, path = _text_with_shapes(job, [learner.graph, *other_graphs]), str(job.path.resolve())
     return arrays, Progress(learner.step, text, path, list(job.overrides), data, unreported, learner.reported)
 
 
-def restore(learner: Learner, checkpoint: Checkpoint) -> None:
+def restore(learner: Learner, checkpoint: Weights) -> None:
     if (progress := checkpoint.progress) is None:
         raise InputError(f"{checkpoint.name}: expected a netconf checkpoint, found only weights; pass it as weights")
     problems, advice = Problems(), "to start a new run from its weights, use --weights"

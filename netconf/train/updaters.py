@@ -1,4 +1,4 @@
-"""Updaters. Each is one formula; clipping, sharing and weight decay are the same for all."""
+"""Updaters. Each is one formula; how gradients are clipped, shared and decayed is the same for all."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -6,17 +6,22 @@ from collections.abc import Iterable, Mapping
 from netconf.config.section import Section
 from netconf.layers.param import Param
 from netconf.plan.expr import Expr, Term
-from netconf.plan.functions import maximum, minimum
+from netconf.plan.functions import absolute, maximum, minimum, sqrt
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
+_TERMS_IN_A_FORMULA = 32
+
 
 class Updater:
+    slots: tuple[str, ...] = ()  # the arrays of state that it keeps for each parameter; they start at 0
+    reads: tuple[str, ...] = ()  # the fields that it uses, of those that only some updaters do
+    decays_gradient = True  # false if decay bypasses the rule
+
     def __init__(self, conf: Section, params: Iterable[Param]) -> None:
-        if conf.clip_low > conf.clip_high:
-            raise conf.error(f"expected at most clip_high ({conf.clip_high:g}), found {conf.clip_low:g}", "clip_low")
         self.conf, self.rate = conf, Tensor.new(())
+        self.check_settings()
         self._users = Counter(param.owner for param in params)
         self.state = {
             owner: {slot: owner.tensor.twin().persistent() for slot in self.slots}
@@ -24,40 +29,170 @@ class Updater:
             if owner.trained
         }
 
+    def check_settings(self) -> None:
+        conf = self.conf
+        if conf.clip_low > conf.clip_high:
+            raise conf.error(f"expected at most clip_high ({conf.clip_high:g}), found {conf.clip_low:g}", "clip_low")
+        for field in conf.written():
+            if field.endswith("_conf") and field not in self.reads:
+                readers = " or ".join(kind for kind, each in UPDATERS.items() if field in each.reads)
+                raise conf.error(f"expected type: {readers} with it, found {conf.type}, which does not read it", field)
+
     @property
-    def slots(self) -> tuple[str, ...]:
-        """The arrays of state that it keeps for each parameter. They start at 0."""
-        return ()
+    def idle_settings(self) -> list[str]:
+        """Numbers that the job writes in vain. As in SINGA they are no error, so `--set` can try another type."""
+        return [f for f in ("momentum", "delta") if self.conf.has(f) and getattr(self.conf, f) and f not in self.reads]
+
+    def inputs(self, rate: float, count: int) -> dict[Tensor, float]:
+        """All that changes from step to step, for the `count`-th update (from 1). The rest is compiled in."""
+        return {self.rate: rate}
 
     def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
         """What to subtract from the parameter, and then the new state."""
         raise NotImplementedError
 
     def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
-        conf = self.conf
-        for param, state in self.state.items():
+        prepared = {param: self._clamped_and_shared(param, gradients[param].as_expr()) for param in self.state}
+        if self.conf.clip_norm and prepared:
+            factor = _factor_to_norm(plan, prepared, self.conf.clip_norm)
+            prepared = {param: gradient * factor for param, gradient in prepared.items()}
+        for param, gradient in prepared.items():
             plan.origin = Origin(param.layer.name, "update")
-            gradient = gradients[param].as_expr()
-            if conf.clip_high > conf.clip_low:
-                gradient = minimum(maximum(gradient, conf.clip_low), conf.clip_high)
-            if conf.share_gradient == "MEAN":
-                gradient *= 1 / self._users[param]
-            if decay := conf.weight_decay * param.spec.wd_scale:
-                gradient += decay * param.tensor
-            change, *new_state = self.rule(gradient, self.rate * param.spec.lr_scale, *state.values())
-            plan.assign_together((param.tensor, param.tensor - change), *zip(state.values(), new_state))
+            weight, rate, state = param.tensor.as_expr(), self.rate * param.spec.lr_scale, self.state[param].values()
+            if decay := self.conf.weight_decay * param.spec.wd_scale:
+                if self.decays_gradient:
+                    gradient += decay * weight
+                else:
+                    weight -= rate * decay * weight
+            change, *new_state = self.rule(gradient, rate, *state)
+            plan.assign_together((param.tensor, weight - change), *zip(state, new_state))
+
+    def _clamped_and_shared(self, param: Param, gradient: Expr) -> Expr:
+        conf = self.conf
+        if conf.clip_high > conf.clip_low:
+            gradient = minimum(maximum(gradient, conf.clip_low), conf.clip_high)
+        return gradient * (1 / self._users[param]) if conf.share_gradient == "MEAN" else gradient
+
+
+def _factor_to_norm(plan: Plan, gradients: Mapping[Param, Expr], limit: float) -> Expr:
+    """What brings the norm of all the gradients together down to `limit`, if it is larger."""
+    squares = []
+    for param, gradient in gradients.items():
+        plan.origin = Origin(param.layer.name, "backward")  # it has to end before any update starts
+        squares.append(plan.sum(gradient * gradient, param.tensor.axes))
+    while len(squares) > _TERMS_IN_A_FORMULA:
+        squares = [*squares[_TERMS_IN_A_FORMULA:], plan.store(sum(squares[:_TERMS_IN_A_FORMULA]))]
+    return plan.store(limit / maximum(sqrt(sum(squares)), limit))
+
+
+def _running_mean(old: Tensor, new: Expr, kept: float) -> Expr:
+    return kept * old + (1 - kept) * new
 
 
 class SGD(Updater):
     """The rate is inside the velocity, as in SINGA and Caffe."""
 
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return ("velocity",) if self.conf.momentum else ()
+    reads = ("momentum",)
+
+    def __init__(self, conf: Section, params: Iterable[Param]) -> None:
+        self.slots = ("velocity",) if conf.momentum else ()
+        super().__init__(conf, params)
 
     def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
         velocity = rate * gradient + sum(self.conf.momentum * old for old in state)
         return velocity, velocity
 
 
-UPDATERS: dict[str, type[Updater]] = {"kSGD": SGD}
+class Nesterov(SGD):
+    """Looks one step of momentum ahead (Sutskever et al., 2013)."""
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        _, velocity = super().rule(gradient, rate, *state)
+        return rate * gradient + self.conf.momentum * velocity, velocity
+
+
+class AdaGrad(Updater):
+    """Duchi et al., 2011. Here and below, δ is under the root where SINGA has it so."""
+
+    slots, reads = ("squares",), ("delta",)
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        squares = state[0] + gradient * gradient
+        return rate * gradient / sqrt(squares + self.conf.delta), squares
+
+
+class RMSProp(Updater):
+    """Tieleman and Hinton, 2012."""
+
+    slots, reads = ("mean_square",), ("rmsprop_conf", "delta")
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if not self.conf.has("rmsprop_conf"):  # SINGA would take 0, and keep only each gradient's sign
+            raise self.conf.error("kRMSProp needs rmsprop_conf { rho: ... }, such as 0.9, found none", "type")
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        square = _running_mean(state[0], gradient * gradient, self.conf.rmsprop_conf.rho)
+        return rate * gradient / sqrt(square + self.conf.delta), square
+
+
+class AdaDelta(Updater):
+    """Zeiler, 2012, with a rate."""
+
+    slots, reads = ("mean_square", "mean_square_change"), ("adadelta_conf", "delta")
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        rho, delta = self.conf.adadelta_conf.rho, self.conf.delta
+        square = _running_mean(state[0], gradient * gradient, rho)
+        change = gradient * sqrt((state[1] + delta) / (square + delta))
+        return rate * change, square, _running_mean(state[1], change * change, rho)
+
+
+class Adam(Updater):
+    """Kingma and Ba, 2015, but without their bias correction, as in SINGA."""
+
+    slots, reads = ("mean", "mean_square"), ("adam_conf", "delta")
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        mean = _running_mean(state[0], gradient, self.conf.adam_conf.beta1)
+        square = _running_mean(state[1], gradient * gradient, self.conf.adam_conf.beta2)
+        return rate * self.direction(mean, square), mean, square
+
+    def direction(self, mean: Expr, square: Expr) -> Expr:
+        return mean / sqrt(square + self.conf.delta)
+
+
+class AdamW(Adam):
+    """Loshchilov and Hutter, 2019, with bias correction: PyTorch's numbers."""
+
+    decays_gradient = False
+
+    def __init__(self, conf: Section, params: Iterable[Param]) -> None:
+        super().__init__(conf, params)
+        self._mean_correction, self._square_correction = Tensor.new(()), Tensor.new(())
+
+    def inputs(self, rate: float, count: int) -> dict[Tensor, float]:
+        return super().inputs(rate, count) | {
+            self._mean_correction: 1 / (1 - self.conf.adam_conf.beta1**count),
+            self._square_correction: 1 / (1 - self.conf.adam_conf.beta2**count),
+        }
+
+    def direction(self, mean: Expr, square: Expr) -> Expr:
+        return mean * self._mean_correction / (sqrt(square * self._square_correction) + self.conf.delta)
+
+
+class AdamMax(Updater):
+    """Kingma and Ba's AdaMax as in SINGA: without bias correction, and δ stays in the state."""
+
+    slots, reads = ("mean", "peak"), ("adammax_conf", "delta")
+
+    def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
+        conf = self.conf.adammax_conf
+        mean = _running_mean(state[0], gradient, conf.beta1)
+        peak = maximum(absolute(gradient), conf.beta2 * state[1]) + self.conf.delta
+        return rate * mean / peak, mean, peak
+
+
+UPDATERS: dict[str, type[Updater]] = {
+    f"k{each.__name__}": each for each in (SGD, Nesterov, AdaGrad, RMSProp, AdaDelta, Adam, AdamW, AdamMax)
+}

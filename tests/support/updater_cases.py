@@ -1,7 +1,8 @@
 """The table of updaters: for each type, how to draw its settings, and its rule in naive NumPy.
 
 To add one, write a function under `@row("kItsType")`. It returns the settings and a function of (w, g, rate, state)
-that gives the new w; `state` is a dict for each parameter, whose entries start at 0.
+that gives the new w; `state` is a dict for each parameter, whose entries start at 0. Rules that divide by the size of
+the gradient draw a large delta: with a tiny one, a gradient near 0 would turn its rounding error into a whole step.
 """
 
 import zlib
@@ -31,6 +32,94 @@ def sgd(rng):
     return {"momentum": momentum}, rule
 
 
+@row("kNesterov")
+def nesterov(rng):
+    momentum = pick(rng, 0, 0.9, 0.5)
+
+    def rule(w, g, rate, state):
+        old, state["h"] = state["h"], momentum * state["h"] + rate * g
+        return w - ((1 + momentum) * state["h"] - momentum * old)
+
+    return {"momentum": momentum}, rule
+
+
+@row("kAdaGrad")
+def adagrad(rng):
+    delta = pick(rng, 1e-3, 0.1)
+
+    def rule(w, g, rate, state):
+        state["h"] += g**2
+        return w - rate * g / np.sqrt(state["h"] + delta)
+
+    return {"delta": delta}, rule
+
+
+@row("kRMSProp")
+def rmsprop(rng):
+    rho, delta = pick(rng, 0, 0.9), pick(rng, 1e-3, 0.1)
+
+    def rule(w, g, rate, state):
+        state["h"] = rho * state["h"] + (1 - rho) * g**2
+        return w - rate * g / np.sqrt(state["h"] + delta)
+
+    return {"rmsprop_conf": {"rho": rho}, "delta": delta}, rule
+
+
+@row("kAdaDelta")
+def adadelta(rng):
+    rho, delta = pick(rng, 0.5, 0.9), pick(rng, 1e-3, 0.1)
+
+    def rule(w, g, rate, state):
+        state["h"] = rho * state["h"] + (1 - rho) * g**2
+        d = g * np.sqrt(state["u"] + delta) / np.sqrt(state["h"] + delta)
+        state["u"] = rho * state["u"] + (1 - rho) * d**2
+        return w - rate * d
+
+    return {"adadelta_conf": {"rho": rho}, "delta": delta}, rule
+
+
+def _adam_settings(rng):
+    return pick(rng, 0, 0.9, 0.5), pick(rng, 0.8, 0.999), pick(rng, 0.01, 0.1)
+
+
+@row("kAdam")
+def adam(rng):
+    beta1, beta2, delta = _adam_settings(rng)
+
+    def rule(w, g, rate, state):
+        state["h"] = beta1 * state["h"] + (1 - beta1) * g
+        state["u"] = beta2 * state["u"] + (1 - beta2) * g**2
+        return w - rate * state["h"] / np.sqrt(state["u"] + delta)
+
+    return {"adam_conf": {"beta1": beta1, "beta2": beta2}, "delta": delta}, rule
+
+
+@row("kAdamW")
+def adamw(rng):
+    beta1, beta2, delta = _adam_settings(rng)
+
+    def rule(w, g, rate, state):
+        state["t"] += 1
+        state["h"] = beta1 * state["h"] + (1 - beta1) * g
+        state["u"] = beta2 * state["u"] + (1 - beta2) * g**2
+        mean, square = state["h"] / (1 - beta1 ** state["t"]), state["u"] / (1 - beta2 ** state["t"])
+        return w - rate * mean / (np.sqrt(square) + delta)
+
+    return {"adam_conf": {"beta1": beta1, "beta2": beta2}, "delta": delta}, rule
+
+
+@row("kAdamMax")
+def adammax(rng):
+    beta1, beta2, delta = _adam_settings(rng)
+
+    def rule(w, g, rate, state):
+        state["h"] = beta1 * state["h"] + (1 - beta1) * g
+        state["u"] = np.maximum(beta2 * state["u"], np.abs(g)) + delta
+        return w - rate * state["h"] / state["u"]
+
+    return {"adammax_conf": {"beta1": beta1, "beta2": beta2}, "delta": delta}, rule
+
+
 @dataclass(frozen=True)
 class UpdaterCase:
     """A rule, and the settings that all updaters share, on a net whose weight "w" is used twice."""
@@ -43,6 +132,7 @@ class UpdaterCase:
     share_gradient: str
     scales: dict[str, tuple[float, float]]  # lr_scale and wd_scale, for each parameter that owns its values
     feed: dict[str, np.ndarray]
+    accumulate: int  # the feed is cut into parts, which changes nothing
 
     @property
     def job(self):
@@ -50,6 +140,7 @@ class UpdaterCase:
         rate = {"type": "kStep", "base_lr": 0.2, "step_conf": {"gamma": 0.5, "change_freq": 2}}
         shared = {"weight_decay": self.weight_decay, "share_gradient": self.share_gradient, "learning_rate": rate}
         updater = {"type": self.type, "clip_low": self.clip[0], "clip_high": self.clip[1]} | shared | self.conf
+        updater["accumulate"] = self.accumulate
         w, b, c = (
             fields(param={"name": f'"{n}"', "lr_scale": lr, "wd_scale": wd}) for n, (lr, wd) in self.scales.items()
         )
@@ -71,7 +162,10 @@ class UpdaterCase:
             g = np.clip(g, low, high)
         if name == "w" and self.share_gradient == "MEAN":
             g = g / 2
-        return self.rule(w, g + self.weight_decay * wd_scale * w, 0.2 * 0.5 ** (step // 2) * lr_scale, state)
+        rate, decay = 0.2 * 0.5 ** (step // 2) * lr_scale, self.weight_decay * wd_scale
+        if self.type == "kAdamW":
+            return self.rule(w * (1 - rate * decay), g, rate, state)
+        return self.rule(w, g + decay * w, rate, state)
 
 
 def draw_updater(type, seed):
@@ -84,4 +178,5 @@ def draw_updater(type, seed):
         share_gradient=pick(rng, "MEAN", "SUM"),
         scales={name: (pick(rng, 1, 1, 2, 0.5, 0), pick(rng, 1, 0, 3)) for name in "wbc"},
         feed={"x": normal(rng, (4, 19)), "label": rng.integers(19, size=4)},
+        accumulate=pick(rng, 1, 1, 2),
     )

@@ -1,0 +1,29 @@
+"""What a run says at its start about settings that do not do what the job's author may expect."""
+
+from collections.abc import Collection, Iterator
+
+from netconf.config.section import Section
+from netconf.train.learner import Learner
+
+
+def remarks(learner: Learner, evaluated: Collection[str]) -> Iterator[str]:
+    job, step = learner.graph.job, learner.step
+    if asked := _cluster_settings(job):
+        yield f"The job asks for a cluster ({', '.join(asked)}); it runs as one process, on the same global batch."
+    if step >= job.train_steps:
+        yield f"There is nothing to train: this is step {step} of {job.train_steps}. To go on, raise --steps."
+    for phase, field, include in (("validation", "validate_freq", "kVal"), ("test", "test_freq", "kTest")):
+        if getattr(job, field) and phase not in evaluated:
+            yield f"{field} has no effect: the job has no data layer with include: {include}."
+    for field in learner.updater.idle_settings:
+        yield f"{field} has no effect: {job.updater.type} does not read it."
+
+
+def _cluster_settings(job: Section) -> list[str]:
+    counts = {
+        field: getattr(job.cluster, field) for field in ("nworker_groups", "nserver_groups", "nworkers_per_group")
+    }
+    asked = [f"{field}: {count}" for field, count in counts.items() if count > 1]
+    if (dim := max(each.partition_dim for each in (job.neuralnet, *job.neuralnet.layer))) > 0:
+        asked.append(f"partition_dim: {dim}")
+    return asked

@@ -1,0 +1,1 @@
+"""Other frameworks' files, translated at the edge."""

@@ -1,0 +1,52 @@
+"""Gradient accumulation: several batches leave their mean gradient on the device, and one update follows."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from netconf.backends.backend import Backend, Program
+from netconf.layers.param import Param
+from netconf.plan.functions import where
+from netconf.plan.ops import Origin
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Tensor
+from netconf.train.updaters import Updater
+
+
+class Accumulator:
+    def __init__(self, updater: Updater, backend: Backend) -> None:
+        self._updater, self._backend = updater, backend
+        self.gradients = {param: param.tensor.twin().persistent() for param in updater.state}
+        self._earlier_batches, self._share = Tensor.new(()), Tensor.new(())
+
+    def inputs(self, batch: int, batches: int) -> dict[Tensor, float]:
+        return {self._earlier_batches: batch, self._share: 1 / batches}
+
+    def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
+        """A step's first batch starts afresh, so nothing here has to survive a checkpoint or a failed step."""
+        for param, total in self.gradients.items():
+            plan.origin = Origin(param.layer.name, "update")
+            plan.assign(total, where(self._earlier_batches > 0, total, 0) + self._share * gradients[param])
+
+    def compile(self) -> None:
+        """The update is a program of its own, which serves batches of any shape."""
+        if not hasattr(self, "_update"):
+            self._updater.record(plan := Plan(), self.gradients)
+            self._update: Program = self._backend.compile(plan)
+
+    def apply(self, inputs: Mapping[Tensor, float]) -> None:
+        for tensor, value in inputs.items():
+            if tensor.buffer in self._update.inputs:
+                with np.errstate(over="ignore"):
+                    self._update.write(tensor, np.array(value))
+        self._update.run()
+
+
+def split_feed(feed: Mapping[str, np.ndarray], wanted: int) -> list[Mapping[str, np.ndarray]]:
+    """A fed batch is the whole step's. It is cut into equal parts: `wanted` of them, or else a divisor of that."""
+    count = math.gcd(wanted, *(len(array) if array.ndim else 1 for array in feed.values()))
+    if count == 1:
+        return [feed]
+    parts = {name: np.split(array, count) for name, array in feed.items()}
+    return [{name: each[i] for name, each in parts.items()} for i in range(count)]
