@@ -72,7 +72,7 @@ class _Probe:
         for key, param in self._params.items():
             param.value = point[key]
         net = Net(self._graph)  # a new one is at its first pass, so random layers draw the same again
-        return net, net.forward({name: point[key] for key, name in self._inputs.items()}, list(net.layers))
+        return net, net.forward({name: point[key] for key, name in self._inputs.items()}, list(net.shapes))
 
     def _direction(self, key: str) -> np.ndarray:
         """In proportion to each value, so that a small one keeps its sign."""
@@ -83,7 +83,8 @@ class _Probe:
         point = self._start | {key: self._start[key] + _SHAKE * self._direction(key) for key in self.varied}
         net, blobs = self._forward(point)
         weights = {name: self._random.standard_normal(blob.shape) for name, blob in blobs.items()}
-        by_input = net.backward({name: weight - net.layers[name].is_loss for name, weight in weights.items()})
+        losses = {layer.name for layer in net.layers.values() if layer.is_loss}  # they add 1 themselves
+        by_input = net.backward({name: weight - (name in losses) for name, weight in weights.items()})
         gradients = {key: by_input[name] for key, name in self._inputs.items() if key in keys}
         gradients |= {key: param.gradient for key, param in self._params.items()}
         noise = _ROUNDING / _STEP * sum(np.linalg.norm(blob) for blob in blobs.values())

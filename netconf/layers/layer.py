@@ -155,7 +155,7 @@ class Layer:
 
     @property
     def loss(self) -> Tensor:
-        """For a loss layer: the mean over its samples and time steps."""
+        """For a loss layer: where it puts the mean over its samples."""
         return self.y
 
     @property

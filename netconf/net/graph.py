@@ -131,13 +131,17 @@ class Graph:
         for layer in layers:
             plan.origin = Origin(layer.name, "forward")
             layer.compute_feature(plan)
+            if layer.is_loss and layer.steps > 1:  # the objective is the sum over time, and the layer took the mean
+                plan.assign(layer.loss, layer.loss * layer.steps)
 
     def record_backward(self, plan: Plan, layers: list[Layer]) -> None:
         """Losses add their own gradients to any that the plan already holds."""
         for layer in reversed(layers):
             plan.origin = Origin(layer.name, "backward")
             if layer.is_loss:
-                plan.add_gradient(layer.loss, layer.steps)  # the objective is the sum over time
+                plan.add_gradient(layer.loss, 1)
+                if layer.steps > 1:
+                    plan.add_gradient(layer.loss, plan.gradient(layer.loss) * (layer.steps - 1))
             if layer.is_loss or any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
                 layer.compute_gradient(plan)
 

@@ -19,9 +19,7 @@ _ROWS = 1024
 def named_metrics(layers: list[Layer]) -> dict[str, Metric]:
     """`loss` is the whole objective. Where several layers report one kind, each also has `<layer>/<kind>`."""
     batch = next(layer.y.shape[0] for layer in layers if not layer.sources)
-    found = [
-        (layer.name, "loss", Metric(layer.loss * (layer.steps * batch), batch)) for layer in layers if layer.is_loss
-    ]
+    found = [(layer.name, "loss", Metric(layer.loss * batch, batch)) for layer in layers if layer.is_loss]
     named = {"loss": Metric(sum(metric.total for *_, metric in found), batch)} if found else {}
     found += [(layer.name, kind, metric) for layer in layers for kind, metric in layer.metrics.items()]
     reporters = Counter(kind for _, kind, _ in found)

@@ -20,6 +20,7 @@ from tests.support.layer_cases import LARGE_CASES, draw_large, draw_layer, layer
 from tests.support.net_cases import draw_net
 from tests.support.numpy_layer import wave_case
 from tests.support.random_plans import RandomPlan
+from tests.support.sequence_cases import WHOLE_NETS
 from tests.support.updater_cases import UPDATERS, draw_updater
 
 # Each step differs in all that a graph could freeze: the batch, the dropout mask, the rate and the metrics' row.
@@ -191,6 +192,7 @@ def all_checks(seeds):
             for s in range(seeds)
         },
         **{name: on_new_backend(checks.check_agreement, draw_large, name) for name in LARGE_CASES},
+        **{name: on_new_backend(checks.check_training, WHOLE_NETS.get, name) for name in WHOLE_NETS},
         **{f"formulas {seed}": partial(check_formulas, seed) for seed in range(5 * seeds)},
         **{f"net {seed}": on_new_backend(checks.check_training, draw_net, seed) for seed in range(2 * seeds)},
     }
