@@ -10,6 +10,7 @@ from netconf.api.net import Net
 from netconf.api.opening import PathLike, open_job
 from netconf.config.errors import Error, InputError, suggest
 from netconf.layers.layer import Phase
+from netconf.layers.regression import EuclideanLoss
 from netconf.net.graph import Graph, new_store
 from netconf.net.passes import checked_feed
 
@@ -38,6 +39,7 @@ def check_gradients(
 
     `inputs` has an array for each input layer; one of integers, such as labels, is held fixed. `params` replaces first
     values, by name. Raises `GradientError`, which names each gradient whose relative error is above `tolerance`.
+    kEuclideanLoss is held to its definition: the gradient of half the loss, with the target fixed.
     """
     conf = open_job(job).job.conf
     graph = Graph(conf, phase, new_store(conf, open_backend("reference:float64", conf)))
@@ -74,6 +76,16 @@ class _Probe:
         net = Net(self._graph)  # a new one is at its first pass, so random layers draw the same again
         return net, net.forward({name: point[key] for key, name in self._inputs.items()}, list(net.shapes))
 
+    def _differentiated(self, point: _Arrays, start: _Arrays) -> _Arrays:
+        """The blobs at `point`, with each kEuclideanLoss replaced by the function whose gradient it gives."""
+        net, blobs = self._forward(point)
+        for layer in net.layers.values():
+            if isinstance(layer, EuclideanLoss):
+                prediction, target = layer.sources
+                error = blobs[prediction.name].ravel() - start[target.name].ravel()
+                blobs[layer.name] = error @ error / (2 * len(blobs[prediction.name]))
+        return blobs
+
     def _direction(self, key: str) -> np.ndarray:
         """In proportion to each value, so that a small one keeps its sign."""
         values = self._start[key]
@@ -92,7 +104,8 @@ class _Probe:
         faults = {}
         for key in keys:
             direction = self._direction(key)
-            ahead, behind = (self._forward(point | {key: point[key] + h * direction})[1] for h in (_STEP, -_STEP))
+            nearby = (point | {key: point[key] + h * direction} for h in (_STEP, -_STEP))
+            ahead, behind = (self._differentiated(each, blobs) for each in nearby)
             slope = sum(np.vdot(ahead[name] - behind[name], weights[name]) for name in blobs) / (2 * _STEP)
             found = np.vdot(direction, gradients[key])
             if not abs(found - slope) <= tolerance * np.linalg.norm(direction * gradients[key]) + noise < np.inf:

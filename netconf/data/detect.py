@@ -5,6 +5,7 @@ from pathlib import Path
 from netconf.config.errors import InputError
 from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC
 from netconf.data.kvfile import SHARD_NAME
+from netconf.data.lmdb import DATABASE_NAME
 from netconf.data.stored import quoted, reading
 
 _BACKEND_BY_MAGIC = {
@@ -19,7 +20,7 @@ def detect_backend(path: Path) -> str | None:
     """None if the content is like that of no back end."""
     with reading(quoted(path)):
         if path.is_dir():
-            return "kvfile" if (path / SHARD_NAME).exists() else "lmdb" if (path / "data.mdb").exists() else "images"
+            return "kvfile" if (path / SHARD_NAME).exists() else "lmdb" if (path / DATABASE_NAME).exists() else "images"
         with path.open("rb") as file:
             start = file.read(512)
     if not start:

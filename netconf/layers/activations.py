@@ -1,11 +1,14 @@
 """Pointwise functions."""
 
+import math
+
 from netconf.layers.layer import Layer
+from netconf.layers.param import Role
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr, Term
-from netconf.plan.functions import maximum, sigmoid, tanh, where
+from netconf.plan.functions import erf, exp, maximum, minimum, sigmoid, tanh, where
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Tensor
+from netconf.plan.tensor import Shape, Tensor
 
 
 class Pointwise(Layer):
@@ -27,14 +30,80 @@ class Pointwise(Layer):
 @serves("kReLU")
 class ReLU(Pointwise):
     conf_field = "relu_conf"
+    default_slope = 0.0
+
+    @property
+    def slope(self) -> float:
+        return self.conf.negative_slope if self.conf.has("negative_slope") else self.default_slope
 
     def function(self, x: Tensor) -> Expr:
-        slope = self.conf.negative_slope
+        slope = self.slope
         return where(x > 0, x, slope * x) if slope else maximum(x, 0)
 
     def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
-        slope = self.conf.negative_slope
+        slope = self.slope
         return where((y if slope >= 0 else x) > 0, dy, slope * dy if slope else 0)
+
+
+@serves("kLeakyReLU")
+class LeakyReLU(ReLU):
+    default_slope = 0.01
+
+
+@serves("kPReLU")
+class PReLU(Layer):
+    """He, Zhang, Ren and Sun (2015)."""
+
+    conf_field = "prelu_conf"
+
+    def setup(self) -> None:
+        if self.conf.format not in ("NCHW", "NHWC"):
+            raise self.conf.error(f'expected "NCHW" or "NHWC", found "{self.conf.format}"', "format")
+        self.add_output(self.x.shape)
+        layout = (1,) if self.conf.channel_shared else self._channel_layout()
+        self.slopes = self.add_param(Role("weight", 0.25), layout[-1:], layout)
+
+    def _channel_layout(self) -> Shape:
+        """The shape that, in a formula, lines up with the channels."""
+        self.expect_rank(2, math.inf, "(N, C, ...) or (N, ..., C)")
+        dim = 1 if self.conf.format == "NCHW" else self.x.rank - 1
+        return (1,) * dim + (self.x.shape[dim],)
+
+    def compute_feature(self, plan: Plan) -> None:
+        self._slope = self.slopes.use(plan).as_expr()
+        plan.assign(self.y, where(self.x > 0, self.x, self._slope * self.x))
+
+    def compute_gradient(self, plan: Plan) -> None:
+        dy = plan.gradient(self.y)
+        sharing_a_slope = [axis for axis in dy.axes if axis not in self._slope.axes]
+        self.slopes.add_gradient(plan, plan.sum(dy * minimum(self.x, 0), sharing_a_slope))
+        plan.add_gradient(self.x, where(self.x > 0, dy, self._slope * dy))
+
+
+@serves("kGELU")
+class GELU(Pointwise):
+    """Hendrycks and Gimpel (2016), without the approximation by tanh."""
+
+    def function(self, x: Tensor) -> Expr:
+        return x * _normal_cdf(x)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        density = exp(-0.5 * x * x) * math.tau**-0.5
+        return dy * (_normal_cdf(x) + x * density)
+
+
+def _normal_cdf(x: Tensor) -> Expr:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+@serves("kSiLU")
+class SiLU(Pointwise):
+    def function(self, x: Tensor) -> Expr:
+        return x * sigmoid(x)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        gate = sigmoid(x)
+        return dy * gate * (1 + x * (1 - gate))
 
 
 @serves("kSigmoid")

@@ -1,10 +1,10 @@
-"""The softmax, its loss, and accuracy. Each sees a sample as one flat row of scores."""
+"""The softmax, its loss, accuracy and ranking. Each sees a sample as one flat row of scores."""
 
 import math
 
 from netconf.layers.layer import Layer, Metric
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr, Kind, cast
+from netconf.plan.expr import TRUE, Expr, Kind, cast
 from netconf.plan.functions import equal, exp, log, max_over, minimum, sum_over, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
@@ -15,6 +15,11 @@ _LARGEST_LOSS = -math.log(2.0**-126)  # of one sample: SINGA and Caffe clamp the
 def _rows_shape(layer: Layer) -> Shape:
     layer.expect_rank(1, math.inf, "(N, ...)")
     return layer.x.shape[0], math.prod(layer.x.shape[1:])
+
+
+def _check_topk(layer: Layer, classes: int) -> None:
+    if layer.conf.topk > classes:
+        raise layer.conf.error(f"expected at most the {classes} classes, found {layer.conf.topk}", "topk")
 
 
 def _softmax_parts(plan: Plan, rows: Tensor) -> tuple[Expr, Expr]:
@@ -42,6 +47,27 @@ class Softmax(Layer):
         plan.add_gradient(self.x, plan.reshape(dx, self.x.shape))
 
 
+@serves("kArgSort")
+class ArgSort(Layer):
+    """Takes the best of the remaining scores `topk` times, which for a few is quicker than sorting."""
+
+    conf_field = "argsort_conf"
+
+    def setup(self) -> None:
+        batch, classes = _rows_shape(self)
+        _check_topk(self, classes)
+        self.add_output((batch, self.conf.topk))
+
+    def compute_feature(self, plan: Plan) -> None:
+        rows = plan.reshape(self.x, _rows_shape(self))
+        (n, c), remaining = rows.axes, TRUE
+        for rank in range(self.conf.topk):
+            score = plan.store(max_over([c], where(remaining, rows, -math.inf)))
+            index = plan.store(max_over([c], where(remaining & equal(rows, score), cast(c, Kind.FLOAT), 0)))
+            plan.assign(self.y[n, rank], index)
+            remaining = where(c < index, rows <= score, rows < score)
+
+
 class Scorer(Layer):
     """Compares scores with labels. The labels are the second source, or those that it carries."""
 
@@ -55,8 +81,7 @@ class Scorer(Layer):
                 found = f"those of {self.sources[1].name!r} have shape {self.labels.shape}"
                 raise self.spec.error(f"expected {self.batch} labels, one for each sample, but {found}", "srclayers", 1)
             raise self.source_error(f"a data layer that has labels, or {self.batch} labels, one for each sample", 1)
-        if self.conf.topk > self.classes:
-            raise self.conf.error(f"expected at most the {self.classes} classes, found {self.conf.topk}", "topk")
+        _check_topk(self, self.classes)
         if not self.labels.classifier or self.classes < self.labels.classifier[1]:
             self.labels.classifier = self, self.classes
         self.add_output(())

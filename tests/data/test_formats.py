@@ -162,7 +162,7 @@ def test_a_bad_file_is_named_with_its_fault(content, message):
         ('path: "images" separator: ";"', "separator has no effect"),
         ('path: "images" backend: "kvfile"', "expected backend 'kvfile' .* looks like 'idx'"),
         ('path: "images" backend: "kvfil"', "did you mean 'kvfile'"),
-        ('path: "images" backend: "lmdb"', "not supported yet"),
+        ('path: "images" backend: "hdf5"', "not supported yet"),
         ('path: "."', "'images', which is not supported yet"),
         ('path: "set.npz" label_path: "labels"', "label_path has no effect"),
         ('path: "set.txt" separator: ""', "expected a separator"),

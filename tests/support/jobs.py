@@ -39,10 +39,13 @@ def job(*layers, settings=""):
 
 @contextlib.contextmanager
 def job_file(text, files=None):
-    """The job in a temporary folder, beside an npz file for each of `files`: {file name: {array name: array}}."""
+    """The job in a temporary folder, beside `files`: for each name, an npz file's arrays or a function of the path."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, arrays in (files or {}).items():
-            np.savez(Path(folder, name), **arrays)
+        for name, content in (files or {}).items():
+            if callable(content):
+                content(Path(folder, name))
+            else:
+                np.savez(Path(folder, name), **content)
         Path(folder, "job").write_text(text)
         yield Path(folder, "job")
 

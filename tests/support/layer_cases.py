@@ -3,7 +3,9 @@
 To add a layer, write one function under `@row("kItsType")` that returns a `Case`. It then gets every shared test.
 """
 
+import importlib
 import math
+import statistics
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +27,7 @@ class Case:
     params: Sequence[np.ndarray] = ()
     phase: str = "train"
     params_after: Sequence[np.ndarray] | None = None  # if a forward pass changes them
-    files: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)  # npz files beside the job
+    files: Mapping[str, Mapping | Callable] = field(default_factory=dict)  # beside the job, as `job_file` takes them
     fed: np.ndarray | None = None  # for a layer that is itself an input
     type: str = ""
 
@@ -100,6 +102,34 @@ ACTIVATIONS = {
 def relu(rng, type):
     x, slope = normal(rng, any_shape(rng)), pick(rng, 0, 0, 0.1, -0.5, 2)
     return Case([x], np.where(x > 0, x, slope * x), fields(relu_conf={"negative_slope": slope}))
+
+
+@row("kLeakyReLU")
+def leaky_relu(rng, type):
+    x, slope = normal(rng, any_shape(rng)), pick(rng, None, None, 0, 0.2)
+    y = np.maximum(x, (0.01 if slope is None else slope) * x)
+    return Case([x], y, fields(relu_conf={"negative_slope": slope}))
+
+
+@row("kPReLU")
+def prelu(rng, type):
+    x, shared, format = normal(rng, any_shape(rng)), pick(rng, False, False, True), pick(rng, "NCHW", "NHWC")
+    dim = 1 if format == "NCHW" else -1
+    slopes = normal(rng, 1 if shared else x.shape[dim])
+    y = np.maximum(x, 0) + np.moveaxis(np.moveaxis(np.minimum(x, 0), dim, -1) * slopes, -1, dim)
+    return Case([x], y, fields(prelu_conf={"channel_shared": shared, "format": f'"{format}"'}), [slopes])
+
+
+@row("kGELU")
+def gelu(rng, type):
+    x = normal(rng, any_shape(rng), std=3)
+    return Case([x], x * np.vectorize(statistics.NormalDist().cdf)(x))
+
+
+@row("kSiLU")
+def silu(rng, type):
+    x = normal(rng, any_shape(rng), std=3)
+    return Case([x], x / (1 + np.exp(-x)))
 
 
 @row("kSigmoid", "kTanh", "kSTanh")
@@ -255,6 +285,35 @@ def batch_norm(rng, type):
     return Case([x], scale * (x - mean) / np.sqrt(variance + eps) + shift, conf, params, phase, after)
 
 
+@row("kLayerNorm")
+def layer_norm(rng, type):
+    shape, eps = any_shape(rng), pick(rng, 1e-5, 0.01)
+    dim = pick(rng, None, -1, *range(1, len(shape)))
+    if 1 < math.prod(shape[dim or 1 :]) < 6:
+        shape = (*shape[:-1], shape[-1] + 5)  # as in batch normalisation, a few values may be nearly equal
+    x, axes = normal(rng, shape), tuple(range(len(shape))[dim or 1 :])
+    weight, bias = normal(rng, (2, *shape[dim or 1 :]))
+    y = weight * (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps) + bias
+    return Case([x], y, fields(layernorm_conf={"axis": dim, "eps": eps}), [weight, bias])
+
+
+# Layers that change no value
+
+
+@row("kSplit", "kDummy", "kBridgeSrc", "kBridgeDst")
+def identity(rng, type):
+    x = normal(rng, any_shape(rng))
+    return Case([x], x)
+
+
+@row("kFlatten")
+def flatten(rng, type):
+    x = normal(rng, any_shape(rng))
+    dim = pick(rng, None, *range(-x.ndim, x.ndim + 1))
+    rows = math.prod(x.shape[: 1 if dim is None else dim])
+    return Case([x], x.reshape(rows, -1), fields(flatten_conf={"axis": dim}))
+
+
 # Joins
 
 
@@ -310,6 +369,35 @@ def accuracy(rng, type):
     return Case([x, labels], np.mean(right), fields(argsort_conf={"topk": topk}))
 
 
+@row("kArgSort")
+def arg_sort(rng, type):
+    x, rows, _ = scores_and_labels(rng)
+    topk = min(pick(rng, 1, 1, 2, 5), rows.shape[1])
+    return Case([x], np.argsort(-rows)[:, :topk], fields(argsort_conf={"topk": topk}))
+
+
+# Regression
+
+
+def prediction_and_target(rng):
+    """The pair, and each sample's sum of squared errors."""
+    a = normal(rng, any_shape(rng))
+    t = normal(rng, pick(rng, a.shape, a.shape[::-1], (len(a), a[0].size)))
+    return [a, t], [np.sum(error**2) for error in a - t.reshape(a.shape)]
+
+
+@row("kMSELoss")
+def mse_loss(rng, type):
+    sources, squares = prediction_and_target(rng)
+    return Case(sources, np.mean(squares) / 2)
+
+
+@row("kEuclideanLoss")
+def euclidean_loss(rng, type):
+    sources, squares = prediction_and_target(rng)
+    return Case(sources, np.mean(squares))
+
+
 # Shapes that take paths which small random ones do not: long sums that are divided, packing, many tasks.
 
 LARGE_CASES = {
@@ -333,3 +421,8 @@ LARGE_CASES = {
 
 def draw_large(name):
     return LARGE_CASES[name](np.random.default_rng(0))
+
+
+# The other files of rows. They import this one, so they come last.
+for family in ("input", "sequence"):
+    importlib.import_module(f"tests.support.{family}_cases")

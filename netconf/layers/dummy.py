@@ -1,0 +1,43 @@
+"""A stand-in for the missing ends of a net."""
+
+from netconf.config.section import Section
+from netconf.layers.layer import Context, Layer
+from netconf.layers.registry import serves
+from netconf.plan.plan import Plan
+from netconf.plan.tensor import Tensor
+
+
+@serves("kDummy")
+class Dummy(Layer):
+    """With `input` its output is noise. With `output` its gradient is: that of a loss with random coefficients."""
+
+    conf_field = "dummy_conf"
+
+    def __init__(self, spec: Section, context: Context) -> None:
+        super().__init__(spec, context)
+        self.source_count = (0, 0) if self.conf.input else (1, 1)  # type: ignore[misc]
+        self.is_loss = self.conf.output  # type: ignore[misc]
+
+    @property
+    def loss(self) -> Tensor:
+        return self._loss
+
+    def setup(self) -> None:
+        self._loss = Tensor.new(())
+        if self.conf.input:
+            self.required("shape")
+            batch, *sample = self.conf.shape
+            self.add_output((batch * self.steps, *sample))
+        else:
+            self.add_output(self.x)
+
+    def compute_feature(self, plan: Plan) -> None:
+        if self.conf.input:
+            plan.assign(self.y, self.random.uniform(self.y))
+        if self.is_loss:
+            self._coefficients = self.random.uniform(self.y, draw=1) / self.steps
+            plan.assign(self.loss, plan.sum(self._coefficients * self.y, self.y.axes))
+
+    def compute_gradient(self, plan: Plan) -> None:
+        if self.is_loss:
+            plan.add_gradient(self.y, self._coefficients * plan.gradient(self.loss))
