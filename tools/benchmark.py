@@ -1,5 +1,7 @@
 """Times a job's training step beside tuned PyTorch, and checks that both compute the same loss.
 
+An RBM's two sides draw different samples, so its losses may differ by 3% of the first.
+
 Exit status: 0; 1 the losses differ or a contender failed; 2 bad input.
 """
 
@@ -13,15 +15,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import netconf
 from tools.bench.comparison import TOLERANCES, compare
 from tools.bench.summary import as_text, mean_speedups
-from tools.bench.workload import NETS
+from tools.bench.workload import ALL_NETS, NETS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add(
-        "jobs", nargs="*", default=list(NETS), metavar="JOB", help=f"a path, or any of (default: all) {', '.join(NETS)}"
-    )
+    names = f"{', '.join(ALL_NETS)} or all (default: the first {len(NETS)})"
+    add("jobs", nargs="*", default=list(NETS), metavar="JOB", help=f"a path, {names}")
     add("--set", dest="overrides", action="append", default=[], metavar="PATH=VALUE", help="change a field of each job")
     add("--device", default="cpu", help="cpu (default) or cuda[:N]")
     add("--precision", default="float32", choices=TOLERANCES)
@@ -37,7 +38,7 @@ def main() -> int:
     options = vars(parse_arguments())
     jobs, as_json = options.pop("jobs"), options.pop("json")
     results, status = [], 0
-    for job in jobs:
+    for job in [each for name in jobs for each in (ALL_NETS if name == "all" else [name])]:
         print(f"Timing {job}", file=sys.stderr)
         try:
             results.append(compare(job, **options))

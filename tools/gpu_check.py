@@ -1,6 +1,8 @@
 """Checks the CUDA back end on a GPU, times it beside PyTorch, and writes one report. It ends within ten minutes.
 
 python tools/gpu_check.py [--report gpu-report.md]
+
+It names any packages that are missing, and also looks for them in the checkout's .gpu-packages folder.
 """
 
 import multiprocessing
@@ -9,14 +11,20 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import click
-
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from tools.bench import packages
+
+if __name__ == "__main__":  # before any of them is imported
+    packages.use_carried_packages()
+    packages.exit_if_any_is_missing(on_gpu=not {"--stand-in", "--help"} & {*sys.argv})
+
+import click
 
 import netconf
 from netconf.backends.cuda.backend import CudaBackend
@@ -26,8 +34,9 @@ from tools.bench.comparison import compare
 from tools.bench.summary import as_text, mean_speedups
 from tools.bench.workload import NETS
 
-CHECK_SECONDS, TOTAL_SECONDS, SECONDS_FOR_ONE = 210, 540, 90
+CHECK_SECONDS, TOTAL_SECONDS, SECONDS_FOR_ONE, SECONDS_FOR_A_NET = 210, 540, 90, 150
 TARGETS = {"eager": 2.0, "graphed": 1.0}
+NOT_TIMED = "Nothing was timed."
 
 
 def check_nothing_is_copied_back(make: Callable[..., CudaBackend]) -> None:
@@ -99,25 +108,25 @@ def run_checks(only: str, deadline: float, *settings: object) -> dict[str, str]:
     return outcomes
 
 
-def run_timings(precision: str, deadline: float, outcomes: dict[str, str]) -> str:
-    """Adds the speed targets to `outcomes`, and gives the table."""
+def run_timings(precision: str, deadline: float, outcomes: dict[str, str]) -> Iterator[str]:
+    """Gives the table at first and after each net, with `outcomes` brought up to date."""
     os.environ["NETCONF_CUDA_GRAPHS"] = "1"
-    results, longest = [], 0.0
+    outcomes |= {f"timing {net}": "not reached in time" for net in NETS}
+    results = []
+    yield NOT_TIMED
     for net in NETS:
-        start = time.monotonic()
-        outcomes[name := f"timing {net}"] = "not reached in time"
-        if start + longest < deadline:
-            try:
-                results.append(result := compare(net, "cuda", precision, seconds=0.3, rounds=3))
-                outcomes[name] = "" if result["losses_agree"] else f"the losses differ: {result['losses']}"
-            except Exception:
-                outcomes[name] = traceback.format_exc()
-        longest = max(longest, time.monotonic() - start)
-    for peer, mean in mean_speedups(results).items() if results else ():
-        outcomes[f"speed against {peer} PyTorch"] = (
-            "" if mean >= TARGETS[peer] else f"{mean:.2f}, below {TARGETS[peer]}"
-        )
-    return as_text(results) if results else "Nothing was timed."
+        if (now := time.monotonic()) >= deadline:
+            return
+        end = min(deadline, now + SECONDS_FOR_A_NET)  # one that hangs leaves time for the others
+        try:
+            results.append(result := compare(net, "cuda", precision, seconds=0.3, rounds=3, deadline=end))
+            outcomes[f"timing {net}"] = "" if result["losses_agree"] else f"the losses differ: {result['losses']}"
+        except Exception:
+            outcomes[f"timing {net}"] = traceback.format_exc()
+        for peer, mean in mean_speedups(results).items() if results else ():
+            shortfall = "" if mean >= TARGETS[peer] else f"{mean:.2f}, below {TARGETS[peer]}"
+            outcomes[f"speed against {peer} PyTorch"] = shortfall
+        yield as_text(results) if results else NOT_TIMED
 
 
 def as_report(device: str, outcomes: dict[str, str], timings: str) -> str:
@@ -144,9 +153,7 @@ def main(report: Path, only: str, seeds: int, precision: str, stand_in: bool) ->
     except netconf.Error as error:
         raise click.UsageError(str(error)) from None
     outcomes = run_checks(only, start + CHECK_SECONDS, seeds, stand_in)
-    report.write_text(as_report(device, outcomes, "Nothing was timed."))  # kept if the timings hang
-    if not (only or stand_in):
-        timings = run_timings(precision, start + TOTAL_SECONDS, outcomes)
+    for timings in [NOT_TIMED] if only or stand_in else run_timings(precision, start + TOTAL_SECONDS, outcomes):
         report.write_text(as_report(device, outcomes, timings))
     failed = sum(map(bool, outcomes.values()))
     click.echo(f"{len(outcomes) - failed} passed, {failed} failed; see {report}")

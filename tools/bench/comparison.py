@@ -1,26 +1,26 @@
 """One job's race between netconf and PyTorch."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import platform
 import re
 import statistics
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import netconf
 from netconf.backends.host import usable_cores
-from tools.bench.contender import Contender
+from tools.bench.contender import Contender, taking_turns
 from tools.bench.variants import peers
-from tools.bench.workload import NETS, Workload
+from tools.bench.workload import ALL_NETS, Workload
 
 # Of each precision: how far two losses may differ, as a share of the first one.
 TOLERANCES = {"float32": 1e-4, "TF32": 5e-3, "BF16": 3e-2}
 _DRIFT = 0.01  # and as a share of the way that the loss has come, since updates magnify rounding
-_PAUSE_SECONDS = 0.25  # idle threads spin for up to 0.2 s before they sleep
+_SAMPLING = 0.03  # the first share for an RBM alone, whose two sides draw different samples
 
 
 def compare(
@@ -33,24 +33,31 @@ def compare(
     seconds: float = 2.0,
     rounds: int = 5,
     torch_compile: bool = True,
+    deadline: float | None = None,
 ) -> dict[str, Any]:
-    """Times the step of `job`, a path or a name in `NETS`, for about `seconds` in each contender. The result has:
+    """Times the step of `job`, a path or a name in `ALL_NETS`, for about `seconds` in each contender.
+
+    At `deadline`, a time on `time.monotonic`, it kills them and raises RunError. The result has:
 
     job, device, precision   as given
     netconf_ms               the median step
     peers                    {peer: {"variant", "ms", "speedup"}}: "tuned" on a CPU, "eager" and "graphed" on a GPU
     variants_ms              the median step of every PyTorch variant
+    left_out                 {variant: why PyTorch cannot run it}
     losses, losses_agree     each contender's first losses, without dropout, and whether all match netconf's
     setting                  the hardware, threads and versions
     """
-    _check_request(device, precision, threads, rounds)
-    path = os.fspath(NETS.get(job, job))
+    check_request(device, precision, threads, rounds)
+    path = os.fspath(ALL_NETS.get(job, job))
     workload = Workload(path, list(overrides), device, precision, threads or usable_cores())
     variants_of = peers(workload.on_gpu, torch_compile)
     variants = [name for names in variants_of.values() for name in names]
-    prepared, ms = _race(workload.at_fixed_rate(), ["netconf", *variants], seconds, rounds)
+    alike = workload.at_fixed_rate().with_negligible_delta()
+    prepared, ms = _race(alike, ["netconf", *variants], seconds, rounds, deadline)
+    left_out = {name: prepared.pop(name)["left_out"] for name in variants if name not in ms}
+    variants = [name for name in variants if name in ms]
     losses = {name: reply["losses"] for name, reply in prepared.items()}
-    setting = {"cpu": _cpu_model(), "threads": workload.threads, "python": platform.python_version()}
+    agree = all(losses_agree(losses["netconf"], losses[name], precision, workload.is_rbm) for name in variants)
     return {
         "job": os.fspath(job),
         "device": device,
@@ -58,15 +65,16 @@ def compare(
         "netconf_ms": ms["netconf"],
         "peers": {peer: _fastest(names, ms) for peer, names in variants_of.items()},
         "variants_ms": {name: ms[name] for name in variants},
+        "left_out": left_out,
         "losses": losses,
-        "losses_agree": all(losses_agree(losses["netconf"], losses[name], precision) for name in variants),
-        "setting": setting | prepared["netconf"]["setting"] | prepared[variants[0]]["setting"],
+        "losses_agree": agree,
+        "setting": describe_host(workload.threads) | prepared["netconf"]["setting"] | prepared[variants[0]]["setting"],
     }
 
 
-def losses_agree(ours: Sequence[float], theirs: Sequence[float], precision: str) -> bool:
+def losses_agree(ours: Sequence[float], theirs: Sequence[float], precision: str, sampled: bool = False) -> bool:
     """Whether two runs from the same weights stay together. A NaN agrees with nothing."""
-    rounding, travelled = TOLERANCES[precision] * abs(ours[0]), 0.0
+    rounding, travelled = (TOLERANCES[precision] + _SAMPLING * sampled) * abs(ours[0]), 0.0
     for before, our, their in zip([ours[0], *ours], ours, theirs):
         travelled += abs(our - before)
         if not abs(our - their) <= rounding + _DRIFT * travelled < float("inf"):
@@ -74,7 +82,7 @@ def losses_agree(ours: Sequence[float], theirs: Sequence[float], precision: str)
     return True
 
 
-def _check_request(device: str, precision: str, threads: int | None, rounds: int) -> None:
+def check_request(device: str, precision: str, threads: int | None, rounds: int) -> None:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise netconf.InputError(f"device: expected cpu or cuda[:N], found {device!r}")
     if precision not in TOLERANCES:
@@ -87,24 +95,27 @@ def _check_request(device: str, precision: str, threads: int | None, rounds: int
 
 
 def _race(
-    workload: Workload, names: Sequence[str], seconds: float, rounds: int
+    workload: Workload, names: Sequence[str], seconds: float, rounds: int, deadline: float | None
 ) -> tuple[dict[str, dict[str, Any]], dict[str, float]]:
-    """Each contender's first reply and median milliseconds. They take turns, so that a noisy spell hits them all."""
+    """Each contender's first reply, and the median milliseconds of those that can run."""
     with contextlib.ExitStack() as stack:
-        contenders = [stack.enter_context(contextlib.closing(Contender(name, workload))) for name in names]
+        settings = dataclasses.asdict(workload)
+        contenders = [stack.enter_context(Contender("tools.bench.worker", name, settings, deadline)) for name in names]
         prepared = {each.name: each.call("prepare") for each in contenders}  # one at a time, as tuning measures too
-        times: dict[str, list[float]] = {name: [] for name in names}
-        for _ in range(rounds):
-            for each in contenders:
-                time.sleep(_PAUSE_SECONDS)
-                times[each.name].append(each.call("time_round", seconds / rounds)["ms"])
-            contenders.append(contenders.pop(0))
+        contenders = [each for each in contenders if "left_out" not in prepared[each.name]]
+        times: dict[str, list[float]] = {each.name: [] for each in contenders}
+        for each in taking_turns(contenders, rounds):
+            times[each.name].append(each.call("time_round", seconds / rounds)["ms"])
     return prepared, {name: statistics.median(each) for name, each in times.items()}
 
 
 def _fastest(variants: Sequence[str], ms: Mapping[str, float]) -> dict[str, Any]:
-    winner = min(variants, key=ms.__getitem__)
+    winner = min((name for name in variants if name in ms), key=ms.__getitem__)
     return {"variant": winner, "ms": ms[winner], "speedup": ms[winner] / ms["netconf"]}
+
+
+def describe_host(threads: int) -> dict[str, Any]:
+    return {"cpu": _cpu_model(), "threads": threads, "python": platform.python_version()}
 
 
 def _cpu_model() -> str:

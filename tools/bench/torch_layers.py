@@ -5,6 +5,7 @@ and then its parameters. That function holds only plain values, so that torch.co
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import torch
@@ -75,21 +76,44 @@ def _pool(layer: Layer) -> Function:
         average = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[rank - 1]
         return functools.partial(average, **window, count_include_pad=with_pad)
 
+    p, is_global, spatial = layer.p, conf.global_pool, tuple(range(2, 2 + rank))
+    if is_global and p == 2:
+        # A copy of the small result may be overwritten; the norm's backward pass reads its own.
+        return lambda x: torch.linalg.vector_norm(x, dim=spatial, keepdim=True).clone()
+
     def add_up(x: Tensor) -> Tensor:
+        if is_global:
+            return x.sum(spatial, keepdim=True)
         if rank == 1:  # avg_pool1d has no divisor_override
             row = x.unsqueeze(2)
             return F.avg_pool2d(row, (1, *kernel), (1, *stride), (0, *pad), ceil_mode, divisor_override=1).squeeze(2)
         return (F.avg_pool2d if rank == 2 else F.avg_pool3d)(x, **window, divisor_override=1)
 
-    p = layer.p
     return add_up if p == 1 else lambda x: _signed_root(add_up(x**p), p)
 
 
-@translates("kReLU")
+@translates("kReLU", "kLeakyReLU")
 def relu(layer: Layer, in_place: bool) -> Function:
-    if slope := layer.conf.negative_slope:
+    if slope := layer.slope:
         return functools.partial(F.leaky_relu, negative_slope=slope, inplace=in_place and slope > 0)
     return torch.relu_ if in_place else torch.relu
+
+
+@translates("kPReLU", overwritable=True)
+def prelu(layer: Layer, in_place: bool) -> Function:
+    if layer.conf.format == "NCHW" or layer.conf.channel_shared:
+        return F.prelu
+    return lambda x, slopes: F.prelu(x.movedim(-1, 1), slopes).movedim(1, -1)
+
+
+@translates("kGELU", overwritable=True)
+def gelu(layer: Layer, in_place: bool) -> Function:
+    return F.gelu
+
+
+@translates("kSiLU", overwritable=True)
+def silu(layer: Layer, in_place: bool) -> Function:
+    return F.silu  # in place, it would copy its source for the backward pass
 
 
 @translates("kSigmoid")
@@ -131,8 +155,32 @@ def local_response_norm(layer: Layer, in_place: bool) -> Function:
 
 @translates("kBatchNorm", "kBM", "kCudnnBM", overwritable=True)
 def batch_norm(layer: Layer, in_place: bool) -> Function:
-    norm = functools.partial(F.batch_norm, training=layer.uses_batch, momentum=layer.conf.momentum, eps=layer.conf.eps)
+    conf = layer.conf
+    norm = functools.partial(F.batch_norm, training=layer.mixes_samples, momentum=conf.momentum, eps=conf.eps)
     return lambda x, scale, shift, mean, variance: norm(x, mean, variance, scale, shift)
+
+
+@translates("kLayerNorm", overwritable=True)
+def layer_norm(layer: Layer, in_place: bool) -> Function:
+    shape, eps = layer.weight.shape, layer.conf.eps
+    return lambda x, weight, bias: F.layer_norm(x, shape, weight, bias, eps)
+
+
+@translates("kFlatten")
+def flatten(layer: Layer, in_place: bool) -> Function:
+    shape = layer.y.shape
+    return lambda x: x.reshape(shape)
+
+
+@translates("kOneHot", overwritable=True)
+def one_hot(layer: Layer, in_place: bool) -> Function:
+    vocabulary = layer.vocabulary
+    return lambda ids: F.one_hot(ids.flatten().long(), vocabulary).float()
+
+
+@translates("kEmbedding", overwritable=True)
+def embedding(layer: Layer, in_place: bool) -> Function:
+    return lambda ids, table: F.embedding(ids.flatten().long(), table)
 
 
 @translates("kEltwise", overwritable=True)
@@ -168,6 +216,12 @@ def softmax_loss(layer: Layer, in_place: bool) -> Function:
 
     scale = layer.conf.scale
     return loss if scale == 1 else lambda scores, labels: scale * loss(scores, labels)
+
+
+@translates("kMSELoss")
+def mse_loss(layer: Layer, in_place: bool) -> Function:
+    scale = 0.5 * math.prod(layer.x.shape[1:])  # PyTorch takes the mean over a sample's values too
+    return lambda x, target: scale * F.mse_loss(x, target.reshape(x.shape).float())
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -2,32 +2,36 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from tools.bench.torch_model import TorchModel
-from tools.bench.variants import Variant
+from tools.bench.torch_model import TorchModel, in_format
+from tools.bench.torch_optimiser import make_optimiser
+from tools.bench.torch_rbm import TorchRBM
+from tools.bench.variants import Unsupported, Variant
 from tools.bench.workload import Workload, random_batch
 
 _STEPS_BEFORE_CAPTURE = 3
 
 
+def configure_host(threads: int) -> dict[str, str]:
+    torch.set_flush_denormal(True)  # before the threads start, so that they inherit it
+    torch.set_num_threads(threads)
+    return {"torch": torch.__version__}
+
+
 def configure(workload: Workload) -> dict[str, str]:
     """Sets PyTorch up for this whole process, and says what it runs on."""
-    torch.set_flush_denormal(True)  # before the threads start, so that they inherit it
-    torch.set_num_threads(workload.threads)
+    setting = configure_host(workload.threads)
     if not workload.on_gpu:
-        return {"torch": torch.__version__}
+        return setting
     torch.cuda.set_device(torch.device(workload.device).index or 0)
     torch.backends.cudnn.benchmark = True
     # cuDNN would use TF32 unasked.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = workload.precision == "TF32"
-    return {
-        "gpu": torch.cuda.get_device_name(),
-        "torch": torch.__version__,
-        "cudnn": str(torch.backends.cudnn.version()),
-    }
+    return {"gpu": torch.cuda.get_device_name(), **setting, "cudnn": str(torch.backends.cudnn.version())}
 
 
 def make_step(workload: Workload, variant: Variant) -> "HostStep":
@@ -35,15 +39,30 @@ def make_step(workload: Workload, variant: Variant) -> "HostStep":
     return kind(workload, variant)
 
 
+def _compiled(function: Callable) -> Callable:
+    import torch._dynamo
+
+    torch._dynamo.config.allow_rnn = True
+    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+
+    def call(*arguments: object) -> object:
+        try:
+            return compiled(*arguments)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Unsupported(f"torch.compile failed: {cause}") from None
+
+    return call
+
+
 class HostStep:
     def __init__(self, workload: Workload, variant: Variant) -> None:
         net = workload.untrained_net()
-        self.model = TorchModel(net, workload.device if workload.on_gpu else "cpu", variant.channels_last)
-        self.optimiser = self.model.optimiser(workload.job.updater)
-        self.inputs = {name: self.model.tensor(array) for name, array in random_batch(net).items()}
-        self._loss = self.model.loss
-        if variant.compiled:
-            self._loss = torch.compile(self._loss, fullgraph=True, dynamic=False)
+        kind = TorchRBM if workload.is_rbm else TorchModel
+        self.model = kind(net, workload.device if workload.on_gpu else "cpu", variant.channels_last)
+        self.optimiser = make_optimiser(self.model, workload.job.updater, variant.graphed)
+        self.inputs = {name: in_format(array, variant.channels_last) for name, array in random_batch(net).items()}
+        self._forward = _compiled(self.model.forward) if variant.compiled else self.model.forward
         self._precision = contextlib.nullcontext
         if workload.precision == "BF16":
             # Autocast's cache of weights is not safe to capture.
@@ -60,17 +79,18 @@ class HostStep:
     def update(self) -> Tensor:
         self.optimiser.zero_grad(set_to_none=True)
         with self._precision():
-            loss = self._loss(self.inputs)
-        loss.backward()
+            loss, *rest = self._forward(self.inputs)
+        self.model.backward(loss, *rest)
         self.optimiser.step()
         return loss.detach()
 
 
 class CudaStep(HostStep):
-    """Each step copies the batch from pinned memory to the same place on the device."""
+    """As in netconf, each step copies the batch from pageable to pinned memory, and on to one place on the device."""
 
     def __init__(self, workload: Workload, variant: Variant) -> None:
         super().__init__(workload, variant)
+        self._pageable = self.inputs
         self._pinned = {name: tensor.pin_memory() for name, tensor in self.inputs.items()}
         self.inputs = {name: tensor.to(self.model.device) for name, tensor in self._pinned.items()}
 
@@ -80,6 +100,7 @@ class CudaStep(HostStep):
 
     def upload(self) -> None:
         for name, tensor in self._pinned.items():
+            tensor.copy_(self._pageable[name])  # free again, since the last step waited for its loss
             self.inputs[name].copy_(tensor, non_blocking=True)
 
 
@@ -95,7 +116,7 @@ class GraphedStep(CudaStep):
             self._captured_loss = self.update()
 
     def _warm_up(self) -> None:
-        """Lets cuDNN choose its algorithms and SGD make its velocities, and then undoes the updates."""
+        """Lets cuDNN choose its algorithms and the optimiser make its state, and then undoes the updates."""
         weights = list(self.model.weights.values())
         first_values = [weight.detach().clone() for weight in weights]
         side = torch.cuda.Stream()
@@ -107,8 +128,8 @@ class GraphedStep(CudaStep):
         for weight, values in zip(weights, first_values):
             weight.detach().copy_(values)
         for state in self.optimiser.state.values():
-            if (velocity := state.get("momentum_buffer")) is not None:
-                velocity.zero_()
+            for tensor in filter(torch.is_tensor, state.values()):
+                tensor.zero_()
 
     def advance(self) -> Tensor:
         self.upload()

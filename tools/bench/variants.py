@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 
+class Unsupported(Exception):
+    """PyTorch cannot run this net in this variant."""
+
+
 class Variant(NamedTuple):
     channels_last: bool = False
     compiled: bool = False

@@ -1,17 +1,13 @@
-"""One contender's process. It answers each line of JSON on standard input with one on standard output."""
+"""One contender's process in the race of training steps."""
 
 import functools
-import json
-import os
-import statistics
-import sys
-import time
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import netconf
-from tools.bench.variants import VARIANTS
+from tools.bench.serving import median_ms, serve
+from tools.bench.variants import VARIANTS, Unsupported
 from tools.bench.workload import Workload, random_batch
 
 Step = Callable[[], float]
@@ -30,8 +26,8 @@ def netconf_step(workload: Workload) -> Step:
 
 
 class Worker:
-    def __init__(self, name: str, workload: Workload) -> None:
-        self._workload = workload
+    def __init__(self, name: str, **settings: Any) -> None:
+        self._workload = workload = Workload(**settings)
         if name == "netconf":
             self._make_step, self._setting = netconf_step, {each: version(each) for each in ("numpy", "numba")}
         else:
@@ -44,7 +40,10 @@ class Worker:
         """Takes the first steps, which compile and tune, and returns their losses."""
         checked = self._workload.without_dropout()
         self._step = self._make_step(checked)
-        losses = [self._step() for _ in range(_CHECKED_STEPS)]
+        try:
+            losses = [self._step() for _ in range(_CHECKED_STEPS)]
+        except Unsupported as reason:
+            return {"left_out": str(reason)}
         if checked != self._workload:
             self._step = self._make_step(self._workload)
             for _ in range(_CHECKED_STEPS):
@@ -52,27 +51,8 @@ class Worker:
         return {"losses": losses, "setting": self._setting}
 
     def time_round(self, seconds: float) -> dict[str, Any]:
-        self._step()  # wakes the threads and refills the caches
-        times, deadline = [], time.perf_counter() + seconds
-        while not times or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            self._step()
-            times.append(time.perf_counter() - start)
-        return {"ms": 1000 * statistics.median(times)}
-
-
-def serve(name: str, workload: Workload) -> None:
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for a reply
-    worker = Worker(name, workload)
-    for line in sys.stdin:
-        method, *arguments = json.loads(line)
-        try:
-            reply = getattr(worker, method)(*arguments)
-        except netconf.Error as error:
-            reply = {"error": str(error), "bad_input": isinstance(error, netconf.InputError)}
-        print(json.dumps(reply), file=replies, flush=True)
+        return {"ms": median_ms(self._step, seconds)}
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Workload(**json.loads(sys.argv[2])))
+    serve(Worker)

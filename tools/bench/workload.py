@@ -12,10 +12,12 @@ from netconf.api.opening import open_job
 from netconf.config.section import Section
 from netconf.train.rates import rate_schedule
 
+_FOLDER = Path(__file__).resolve().parent / "nets"
 NETS = {
-    name: Path(__file__).resolve().parent / "nets" / f"{name}.prototxt"
+    name: _FOLDER / f"{name}.prototxt"
     for name in ("mlp", "lenet", "cifar10", "vgg-bn", "resnet20", "alexnet", "mobilenet")
 }
+ALL_NETS = NETS | {name: _FOLDER / f"{name}.prototxt" for name in ("rbm", "gru")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Workload:
     def on_gpu(self) -> bool:
         return self.device.startswith("cuda")
 
+    @property
+    def is_rbm(self) -> bool:
+        return self.job.train_one_batch.alg == "kCD"
+
     def untrained_net(self) -> netconf.Net:
         """The layers and their first weights, which are the same on every device. It starts no threads."""
         return netconf.Trainer.from_file(self.path, device="reference", overrides=self.overrides).net
@@ -47,6 +53,10 @@ class Workload:
         settings = "type=kFixed", "warmup=0", f"base_lr={rate_schedule(job)(job.step)}"
         return self.overridden(*(f"updater.learning_rate.{each}" for each in settings))
 
+    def with_negligible_delta(self) -> Self:
+        """PyTorch's RMSProp adds it outside the root, so the two take the same steps only where it does not count."""
+        return self.overridden("updater.delta=1e-20") if self.job.updater.type == "kRMSProp" else self
+
     def without_dropout(self) -> Self:
         """The two draw different masks, so their losses can be compared only without any."""
         positions = [i for i, layer in enumerate(self.job.neuralnet.layer) if layer.type == "kDropout"]
@@ -56,11 +66,14 @@ class Workload:
 def random_batch(net: netconf.Net) -> dict[str, np.ndarray]:
     """An array for each input and each data layer's labels, the same in every process."""
     random, batch = np.random.default_rng(0), {}
+    is_rbm = any(layer.type == "kRBMVis" for layer in net.layers.values())
     for entry in (layer.outputs[0] for layer in net.layers.values() if not layer.sources):
         for blob in filter(None, (entry, entry.labels)):
             if blob.classifier:
                 _, classes = blob.classifier
                 batch[blob.name] = random.integers(classes, size=blob.shape)
+            elif is_rbm:  # it can reconstruct only values from 0 to 1
+                batch[blob.name] = random.random(blob.shape, np.float32)
             else:
                 batch[blob.name] = random.standard_normal(blob.shape, np.float32)
     return batch
