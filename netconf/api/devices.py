@@ -24,6 +24,7 @@ def open_backend(device: str | Backend, job: Section, threads: int | None = None
     if device in ("reference", "reference:float64"):
         from netconf.backends.reference.backend import ReferenceBackend
 
+        _note_precision(job)
         return ReferenceBackend(np.float32 if device == "reference" else np.float64)
     if named := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(device)):
         return _open_gpu(job, int(named[1]) if named[1] else None)
@@ -34,11 +35,15 @@ def open_backend(device: str | Backend, job: Section, threads: int | None = None
             return _open_gpu(job, None)
         except libraries.NoGpu as reason:
             _log.info("Running on the CPU%s: %s", ", though the job asks for a GPU" if job.gpu else "", reason)
-    if job.precision != "FLOAT32":
-        _log.info("The CPU computes in float32; precision: %s is for a GPU.", job.precision)
+    _note_precision(job)
     from netconf.backends.cpu.backend import CpuBackend
 
     return CpuBackend(threads)
+
+
+def _note_precision(job: Section) -> None:
+    if job.precision != "FLOAT32":
+        _log.info("The CPU computes in float32; precision: %s is for a GPU.", job.precision)
 
 
 def _open_gpu(job: Section, number: int | None) -> Backend:

@@ -52,12 +52,13 @@ def check_job(path: PathLike, overrides: Sequence[str] = ()) -> tuple[dict[str, 
     graph, plan = learner.graph, _whole_step(learner).plan
     ops = optimise(plan.ops, plan.results)
     flops = _flops(ops)
+    first_user = {param: layer for layer in reversed(graph.layers) for param in layer.params if param.owner is param}
     layers = [
         {
             "name": layer.name,
             "type": layer.type,
             "shape": list(layer.y.shape),
-            "parameters": sum(math.prod(param.shape) for param in layer.params if param.owner is param),
+            "parameters": sum(math.prod(param.shape) for param in layer.params if first_user.get(param) is layer),
             "flops": flops[Origin(layer.name, "forward")],
             "bytes": sum(blob.tensor.buffer.nbytes for blob in layer.outputs),
         }

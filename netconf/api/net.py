@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -24,6 +24,15 @@ from netconf.plan.tensor import Shape
 _CACHED_PASSES = 8
 
 
+class UnknownName(InputError, KeyError):
+    pass
+
+
+class _ByName(dict):
+    def __missing__(self, name: object) -> NoReturn:
+        raise UnknownName(f"the net has no {name!r}{suggest(str(name), self)}")
+
+
 class _Forwarded(NamedTuple):
     """What `backward` needs to repeat the last forward pass."""
 
@@ -39,8 +48,8 @@ class Net:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._lock = graph, graph.store.lock
-        self.layers: dict[str, Layer] = {layer.name: layer for layer in graph.layers}
-        self.params: dict[str, Param] = graph.params
+        self.layers: dict[str, Layer] = _ByName({layer.name: layer for layer in graph.layers})
+        self.params: dict[str, Param] = _ByName(graph.params)
         self._shapes = {name: blob.shape for name, blob in graph.blobs.items()}
         self._forward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(ForwardPass, graph))
         self._backward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(BackwardPass, graph))

@@ -49,6 +49,9 @@ def parse_job(text: str, path: Path, overrides: Sequence[str] = (), label: str |
         raise InputError(f"{tree.origin}: the job is empty; expected at least neuralnet {{ layer {{ ... }} }}")
     if _is_caffe(tree):
         raise InputError(f"{tree.origin}: this is a Caffe net or solver, and Caffe files are not supported yet")
+    if tree.blocks("model") and not tree.values("neuralnet"):
+        text = "this job has the layout of an older SINGA; expected the fields of 0.3, with no model { } round them"
+        raise InputError(f"{tree.blocks('model')[0].origin}: unknown field 'model': {text}")
     message, problems = message_class("JobProto")(), Problems()
     for override in overrides:
         with problems.collect():

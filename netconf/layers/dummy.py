@@ -15,8 +15,8 @@ class Dummy(Layer):
 
     def __init__(self, spec: Section, context: Context) -> None:
         super().__init__(spec, context)
-        self.source_count = (0, 0) if self.conf.input else (1, 1)  # type: ignore[misc]
-        self.is_loss = self.conf.output  # type: ignore[misc]
+        self.source_count = (0, 0) if self.conf.input else (1, 1)
+        self.is_loss = self.conf.output
 
     @property
     def loss(self) -> Tensor:

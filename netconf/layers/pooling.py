@@ -3,24 +3,21 @@
 import math
 
 from netconf.layers.layer import Layer
+from netconf.layers.max_pooling import give_to_winners, take_largest
 from netconf.layers.registry import serves
 from netconf.layers.windows import count_windows, expect_spatial_source, read_window
 from netconf.plan.expr import Expr, Term
 from netconf.plan.functions import (
     absolute,
     equal,
-    flat_index,
     inside,
-    max_over,
     maximum,
-    min_over,
     minimum,
     power,
     sum_over,
     where,
 )
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Tensor
 from netconf.plan.window import Window
 
 
@@ -56,35 +53,26 @@ class Pooling(Layer):
         return total * (1 / (count if isinstance(count, int) else maximum(count, 1)))
 
     def compute_feature(self, plan: Plan) -> None:
-        (n, c, *place), taps = self.y.axes, self.window.taps
-        under = [n, c, *self.window.under(place)]
-        if self.conf.pool != "MAX":
-            total = sum_over(taps, math.prod([self.x.get(under)] * self.p))
-            plan.assign(self.y, self._divided(_signed_root(total, self.p)))
+        if self.conf.pool == "MAX":
+            self._winners = take_largest(plan, self.x, self.y, self.window, self._count(with_padding=False))
             return
-        x, count = self.x.get(under, -math.inf), self._count(with_padding=False)
-        largest = max_over(taps, x)
-        first = min_over(
-            taps, where(equal(x, largest), flat_index(taps, self.window.kernel), math.prod(self.window.kernel))
-        )
-        self._winner = Tensor.new(self.y.shape, "int32")
-        plan.assign_together(
-            (self.y, where(count > 0, largest, 0) if isinstance(count, Expr) else largest), (self._winner, first)
-        )
+        n, c, *place = self.y.axes
+        total = sum_over(self.window.taps, math.prod([self.x.get([n, c, *self.window.under(place)])] * self.p))
+        plan.assign(self.y, self._divided(_signed_root(total, self.p)))
 
     def compute_gradient(self, plan: Plan) -> None:
         """Each source element gathers from the windows that cover it, so no two threads add to one place."""
         dy, (n, c, *place) = plan.gradient(self.y), self.x.axes
-        axes, outputs, taps = self.window.covering(place)
-        covers, at = inside(taps, self.window.kernel), [n, c, *outputs]
         if self.conf.pool == "MAX":
-            covers &= equal(self._winner.get(at), flat_index(taps, self.window.kernel))
+            plan.add_gradient(self.x, give_to_winners(plan, self.x, dy, self.window, self._winners))
+            return
         share = dy
         if self.conf.pool == "AVG":
             plan.assign(share := dy.twin(), self._divided(dy))
         elif self.p > 1:
             plan.assign(share := dy.twin(), where(equal(self.y, 0), 0, dy / math.prod([self.y] * (self.p - 1))))
-        gathered = sum_over(axes, where(covers, share.get(at), 0))
+        axes, outputs, taps = self.window.covering(place)
+        gathered = sum_over(axes, where(inside(taps, self.window.kernel), share.get([n, c, *outputs]), 0))
         plan.add_gradient(self.x, math.prod([gathered, *[self.x] * (self.p - 1)]))
 
 

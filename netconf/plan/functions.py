@@ -148,3 +148,10 @@ def inside(indices: Iterable[Term], shape: Iterable[int]) -> Expr:
         if high >= size:
             condition &= index < size
     return condition
+
+
+def clamped(index: Expr, size: int) -> Expr:
+    """The nearest index from 0 up to `size`, leaving out the comparisons that always hold."""
+    low, high = _bounds(index)
+    index = maximum(index, 0) if low < 0 else index
+    return minimum(index, size - 1) if high >= size else index

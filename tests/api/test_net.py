@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import netconf
+from netconf.api.models import model_path
 from tests.jobs import CONVOLUTION, STATEFUL, input_layer, open_net, problems_of, write_job, write_net
 
 RELU = 'layer { name: "relu" type: kReLU }'
@@ -161,3 +163,11 @@ def test_nothing_is_printed(capfd, recwarn, net):
     net.backward({"fc": np.full((2, 3), np.nan)})
     assert capfd.readouterr() == ("", "")
     assert [str(warning.message) for warning in recwarn if warning.category is RuntimeWarning] == []
+
+
+def test_an_unknown_layer_or_parameter_gets_the_nearest_name():
+    net = netconf.Net.from_file(model_path("lenet"), device="reference")
+    with pytest.raises(netconf.Error, match="did you mean 'conv1'"):
+        net.layers["cnov1"]
+    with pytest.raises(KeyError, match=r"did you mean 'ip2\.bias'"):
+        net.params["ip2.bais"]

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netconf.api.models import bundled_models, write_model
+import netconf
+from netconf.api.models import bundled_models, model_path
 from tests.jobs import (
     CLASSIFIER,
     CONVOLUTION,
@@ -92,12 +93,33 @@ def test_a_run_leaves_the_signal_handlers_and_works_on_any_thread():
         assert pool.submit(open_trainer().run).result()["test"] == on_main_thread["test"]
 
 
-@pytest.mark.parametrize("model", bundled_models())
-def test_bundled_models_learn(model):
-    write_model(model, Path("job.conf"))
-    short = "train_steps=80", "updater.learning_rate.cosine_conf.steps=80", "test_freq=0"
-    summary = open_trainer(*short, "data@test.store_conf.batchsize=50", device="cpu").run()
-    assert summary["test"]["accuracy"] > 0.6
+def short_run(model, *overrides, steps=80, **options):
+    """The test metrics before and after."""
+    short = f"train_steps={steps}", "test_freq=0", *overrides
+    trainer = netconf.Trainer.from_file(model_path(model), "cpu", "runs", overrides=short, **options)
+    return trainer.test(), trainer.run()
+
+
+@pytest.mark.parametrize("model", sorted(bundled_models().keys() - {"rbm", "autoencoder", "char-gru"}))
+def test_bundled_classifiers_learn(model):
+    assert short_run(model, "updater.learning_rate.cosine_conf.steps=80")[1]["test"]["accuracy"] > 0.6
+
+
+def test_the_rbm_halves_its_error_and_helps_the_autoencoder():
+    before, rbm = short_run("rbm", steps=600)
+    assert rbm["test"]["loss"] < before["loss"] / 2
+    random, pretrained = (short_run("autoencoder", steps=200, weights=each)[1] for each in (None, rbm["checkpoint"]))
+    assert pretrained["test"]["loss"] < random["test"]["loss"]
+
+
+def test_the_gru_beats_a_bigram_model_on_unseen_text():
+    text = np.frombuffer(Path(netconf.__file__).with_name("data").joinpath("alice/alice.txt").read_bytes(), np.uint8)
+    _, ids = np.unique(text, return_inverse=True)
+    seen, unseen = np.split(ids, [len(ids) - round(0.1 * len(ids))])
+    counts = np.full((ids.max() + 1,) * 2, 0.05)
+    np.add.at(counts, (seen[:-1], seen[1:]), 1)
+    bigram = -np.log(counts / counts.sum(1, keepdims=True))[unseen[:-1], unseen[1:]].mean()
+    assert short_run("char-gru", steps=100)[1]["test"]["loss"] / 50 < bigram
 
 
 @pytest.mark.skipif("NETCONF_SHARED" not in os.environ, reason="NETCONF_SHARED does not name the corpus's folder")

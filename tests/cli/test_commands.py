@@ -21,7 +21,7 @@ def answer(line, status=0):
 
 
 def test_init_lists_the_models():
-    assert answer("init")["models"].keys() == {"lenet", "mlp", "resnet"}
+    assert answer("init")["models"].keys() == {"lenet", "mlp", "resnet", "signal", "rbm", "autoencoder", "char-gru"}
     assert "lenet         LeNet: two convolutions" in netconf("init").stdout
 
 

@@ -8,9 +8,15 @@ from tests.support.jobs import JUDGE
 from tests.support.layer_cases import LARGE_CASES, LAYERS, draw_large, draw_layer, layer_seeds
 from tests.support.net_cases import draw_net
 
+# These mean nothing alone. See test_rbm.py, test_text.py and net/test_unrolling.py.
+TESTED_IN_WHOLE_NETS = {
+    "kRBMVis", "kRBMHid", "kSlice", "kCharRNN", "kRNNLabel", "kRNNDummy",
+    "kCharRNNOutput", "kCSVOutput", "kRecordOutput",
+}  # fmt: skip
+
 
 def test_every_layer_type_has_a_row():
-    assert LAYERS.keys() == layer_classes().keys()
+    assert LAYERS.keys() == layer_classes().keys() - TESTED_IN_WHOLE_NETS
 
 
 @pytest.mark.parametrize(("type", "seed"), layer_seeds(12))

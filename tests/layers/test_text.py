@@ -1,5 +1,6 @@
 """Text in, and text or files out."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_generation_feeds_back_its_output_and_carries_the_state(device):
     for _ in range(20):
         h = gru_step(np.eye(7)[ids[-1]], h, *gru)
         ids.append((weight @ h + bias).argmax())
-    assert len(set(zip(ids, ids[1:]))) > len(set(ids)), "a character's successor must depend on the state"
+    assert len(set(itertools.pairwise(ids))) > len(set(ids)), "a character's successor must depend on the state"
     assert trainer.test()["text"] == trainer.test()["text"] == bytes(letters[i] for i in ids[1:]).decode()
 
 

@@ -88,7 +88,7 @@ def test_only_the_recurrent_products_are_repeated():
 
 def test_labels_are_checked_through_a_shift():
     text = unrolled(2, inputs(x=(1, 3), label=(1,)), layer("loss", "kSoftmaxLoss", ["x", "label"], "shift: [0, 1]"))
-    with pytest.raises(netconf.InputError, match="from 0 to 2.*found 3"):
+    with pytest.raises(netconf.InputError, match=r"from 0 to 2.*found 3"):
         open_net(text).forward({"x": np.zeros((2, 3)), "label": np.array([3, 0])})
 
 

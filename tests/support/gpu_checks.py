@@ -89,6 +89,7 @@ def check_long_reductions(make):
         ("kSoftmax", (3, 1001), ""),
         ("kBatchNorm", (7, 3, 33, 31), ""),
         ("kPooling", (2, 3, 17, 19), "pooling_conf { pool: MAX global_pool: true }"),
+        ("kPooling", (2, 5, 25, 27), "pooling_conf { pool: MAX global_pool: true }"),
         ("kPooling", (2, 3, 301), "pooling_conf { pool: AVG global_pool: true }"),
     ]:
         x, dy, results = normal(rng, shape), None, []

@@ -124,10 +124,11 @@ def sequence_net(name):
 
 
 def rbm_job(visible, hidden, batch, k=1, gaussian=False, below=""):
+    first_values = "init { type: kGaussian std: 0.3 }"
     return job(
         inputs(x=(batch, visible)),
         below,
-        f'layer {{ name: "v" type: kRBMVis rbm_conf {{ hdim: {hidden} }} param {{ name: "w" init {{ type: kGaussian std: 0.3 }} }} }}',
+        layer("v", "kRBMVis", conf=f'rbm_conf {{ hdim: {hidden} }} param {{ name: "w" {first_values} }}'),
         layer(
             "h", "kRBMHid", conf=fields(rbm_conf={"hdim": hidden, "gaussian": gaussian}, param={"share_from": '"w"'})
         ),

@@ -1,9 +1,9 @@
 """The kernel of a map: loops over one task's box of the index space, one axis lying along the vector's lanes."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from netconf.backends.cpu import maths
@@ -24,12 +24,6 @@ _ELEMENTS = {"float": F32, "index": I64, "bits": I32, "bool": I1}
 
 def run_map(k: Builder, task: Value, *arguments: Any, listing: Listing) -> None:
     _Emitter(k, listing, arguments).emit(task)
-
-
-def _combine(name: str, total: Value, value: Value) -> Value:
-    """One step of a reduction. A NaN stays, wherever it came."""
-    combined = _FUNCTIONS[name](value, total)
-    return combined.only(total.equals(total), total) if name != "add" and total.element == F32 else combined
 
 
 def apply_formula(
@@ -176,7 +170,7 @@ class _Emitter:
         guard = scope.values[node.args[1]] if node.args[1:] else None
         if node.value.scattered:
             mask = self.lanes_in_use(scope)
-            return (buffer + address).load(self.k.lanes, mask & guard if guard else mask)
+            return buffer.gather(address.only(mask & guard if guard else mask, 0))
         if self.listing.vector not in node.axes:
             return (buffer + (address.only(guard, 0) if guard else address)).load()
         if self.listing.vector not in self.nodes[node.args[0]].axes:  # only the guard varies
@@ -192,12 +186,19 @@ class _Emitter:
         across_lanes = self.listing.vector in axes
         lanes = self.k.lanes if across_lanes or self.listing.vector in node.axes else 1
         total = Variable(self.k.constant(neutral, _ELEMENTS[node.kind]).spread(lanes))
+        # Noting NaNs apart keeps them without lengthening the chain from one term to the next.
+        ordered = Variable(self.k.constant(1, I1).spread(lanes)) if name != "add" and node.kind == "float" else None
         for scope in self.nest(sorted(axes, key=lambda axis: axis == self.listing.vector), outer, body + 1):
             value = scope.values[body]
             if across_lanes and scope.mask:
                 value = value.only(scope.mask, neutral)
-            total.value = _combine(name, total.value, value)
-        return _as_kind(total.value.fold(partial(_combine, name)), node.kind) if across_lanes else total.value
+            total.value = _FUNCTIONS[name](total.value, value)
+            if ordered:
+                ordered.value &= value.equals(value)
+        result = total.value.fold(_FUNCTIONS[name]) if across_lanes else total.value
+        if ordered:
+            result = result.only(ordered.value.fold(operator.and_) if across_lanes else ordered.value, math.nan)
+        return _as_kind(result, node.kind)
 
     def write(self, write: Write, scope: _Scope) -> None:
         pointer = self.pointer(write.access, write.address, scope)

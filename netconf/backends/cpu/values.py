@@ -163,6 +163,14 @@ class Pointer:
         name = self._masked("load", "gather", kind)
         return mask.like(call(self.builder, name, kind, self.ir, mask.ir, kind(None)))
 
+    def gather(self, offsets: Value) -> Value:
+        """Lane by lane, which beats the gather instructions of most CPUs."""
+        vector = ir.VectorType(self.element, offsets.lanes)(ir.Undefined)
+        for lane in map(I32, range(offsets.lanes)):
+            element = (self + offsets.like(self.builder.extract_element(offsets.ir, lane))).load()
+            vector = self.builder.insert_element(vector, element.ir, lane)
+        return offsets.like(vector)
+
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.builder.store(value.ir, self.ir, align=1)

@@ -24,7 +24,8 @@ def spread(op: Map) -> Iterator[Map]:
     if not sums:
         yield from _with_short_reductions(op)
         return
-    while long := next((node for node in op.nodes if _is_long(node, op)), None):  # a sum has too few threads for it
+    while longs := [node for node in op.nodes if _is_long(node, op)]:  # a sum has too few threads for them
+        long = longs[0]
         done = scratch(long.axes, long.kind)
         yield from _with_short_reductions(replace(Map.assigning((done, long)), origin=op.origin))
         op = op.rewritten(substitution({long: done}), op.axes)
