@@ -20,8 +20,7 @@ def _is_long(node: Expr, op: Map) -> bool:
 
 
 def spread(op: Map) -> Iterator[Map]:
-    sums = [store for store in op.stores if store.summed]
-    if not sums:
+    if not any(store.summed for store in op.stores):
         yield from _with_short_reductions(op)
         return
     while longs := [node for node in op.nodes if _is_long(node, op)]:  # a sum has too few threads for them
@@ -29,6 +28,7 @@ def spread(op: Map) -> Iterator[Map]:
         done = scratch(long.axes, long.kind)
         yield from _with_short_reductions(replace(Map.assigning((done, long)), origin=op.origin))
         op = op.rewritten(substitution({long: done}), op.axes)
+    sums = [store for store in op.stores if store.summed]
     kept = [each for each in op.axes if each in sums[0].target.axes]
     rows = points(op.axes) // points(kept)
     parts = max(min(_THREADS // points(kept), rows // _LEAST_TERMS), 1)
