@@ -95,8 +95,12 @@ class _Probe:
         point = self._start | {key: self._start[key] + _SHAKE * self._direction(key) for key in self.varied}
         net, blobs = self._forward(point)
         weights = {name: self._random.standard_normal(blob.shape) for name, blob in blobs.items()}
-        losses = {layer.name for layer in net.layers.values() if layer.is_loss}  # they add 1 themselves
-        by_input = net.backward({name: weight - (name in losses) for name, weight in weights.items()})
+        added = {  # by `backward` itself
+            blob.name: dict(layer.objective).get(blob.tensor, 0)
+            for layer in self._graph.layers
+            for blob in layer.outputs
+        }
+        by_input = net.backward({name: weight - added[name] for name, weight in weights.items()})
         gradients = {key: by_input[name] for key, name in self._inputs.items() if key in keys}
         gradients |= {key: param.gradient for key, param in self._params.items()}
         noise = _ROUNDING / _STEP * sum(np.linalg.norm(blob) for blob in blobs.values())

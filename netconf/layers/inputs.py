@@ -30,6 +30,8 @@ class Entry(Layer):
         raise NotImplementedError
 
     def setup(self) -> None:
+        if self.spec.outputs[:1] not in ([], [self.spec.name]):
+            raise self.spec.error(f"expected an input's own name first, found {self.spec.outputs[0]!r}", "outputs")
         self.add_output(self.fed_shape or self.declared_shape)
 
 
@@ -73,6 +75,11 @@ class RecordInput(Entry):
         return sum(self.conf.batchsize), *(self.conf.shape or self.source.shape)  # SINGA lists one for each worker
 
     @property
+    def label_name(self) -> str:
+        """A second entry in `outputs` makes the labels a blob of their own."""
+        return self.output_names[1] if self.output_names[1:] else f"{self.name}.label"
+
+    @property
     def output_steps(self) -> int:
         return 1
 
@@ -80,7 +87,9 @@ class RecordInput(Entry):
         super().setup()
         self.check_settings()
         if self.label_shape is not None:
-            self.outputs[0].labels = Blob(f"{self.name}.label", Tensor.new((self.y.shape[0], *self.label_shape)))
+            self.outputs[0].labels = Blob(self.label_name, Tensor.new((self.y.shape[0], *self.label_shape)), self)
+            if self.output_names[1:]:
+                self.outputs.append(self.outputs[0].labels)
 
     def check_settings(self) -> None:
         channels = self.declared_shape[1]

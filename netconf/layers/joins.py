@@ -94,8 +94,7 @@ class Slice(Layer):
 
     conf_field = "slice_conf"
 
-    @property
-    def output_names(self) -> list[str]:
+    def default_output_names(self) -> list[str]:
         return [f"{self.name}[{i}]" for i in range(min(self.conf.num_slices, _MOST_SLICES))]
 
     @property

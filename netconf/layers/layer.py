@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class Layer:
 
     conf_field: ClassVar[str | None] = None  # the field of LayerProto that holds the settings
     source_count: tuple[int, float] = (1, 1)  # the least and the most
-    label_source: int | None = None  # which source is read for its labels
+    label_source: ClassVar[int | None] = None  # which source is read for its labels
     is_loss: bool = False  # whether it adds to the objective
     is_recurrent: ClassVar[bool] = False  # whether a second source can give the state from the time step before
     feeds_each_step: ClassVar[bool] = False  # whether kUnrollOneToAll means its step t for a reader's step t
@@ -91,6 +92,7 @@ class Layer:
         self.name: str = spec.name
         self.type: str = spec.user_type or spec.type
         self.conf: Section = getattr(spec, self.conf_field) if self.conf_field else spec
+        self.is_loss = any(spec.loss_weight) if spec.loss_weight else self.is_loss
         self.sources: list[Blob] = []
         self.outputs: list[Blob] = []
         self.params: list[Param] = []
@@ -114,14 +116,23 @@ class Layer:
         self._check_spec(len(sources))
         self.sources, self.outputs, self.params = list(sources), [], []
         self.setup()
+        for field, count in {
+            "outputs": len(self.outputs),
+            "loss_weight": len(self.outputs),
+            "propagate_down": len(sources),
+        }.items():
+            if (found := len(getattr(self.spec, field))) not in (0, count):
+                each = "source" if field == "propagate_down" else "output"
+                raise self.spec.error(f"expected {count}, one for each {each}, found {found}", field)
         if len(self.spec.param) > len(self.params):
             text = f"expected at most {len(self.params)} param entries, found {len(self.spec.param)}"
             raise self.spec.error(text, "param", len(self.params))
 
-    def renamed(self, name: str) -> Self:
-        """Makes a new layer the copy for one time step."""
-        self.name, self.steps = name, 1
-        return self
+    def copy(self, prefix: str, context: Context | None = None) -> Self:
+        """The layer for one time step, with `prefix` before its name and those of its outputs."""
+        copy = type(self)(self.spec, context or self.context)
+        copy.name, copy.steps, copy.output_names = prefix + self.name, 1, [prefix + name for name in self.output_names]
+        return copy
 
     @staticmethod
     def forward_sources(names: list[str]) -> list[str]:
@@ -145,9 +156,19 @@ class Layer:
         """Whether samples affect each other, so that time steps may not be stacked as one batch."""
         return False
 
-    @property
+    @functools.cached_property
     def output_names(self) -> list[str]:
+        return list(self.spec.outputs) or self.default_output_names()
+
+    def default_output_names(self) -> list[str]:
         return [self.name]
+
+    @property
+    def objective(self) -> list[tuple[Tensor, float]]:
+        """The tensors whose elements this layer adds to the objective, each with its weight."""
+        if not self.spec.loss_weight:
+            return [(self.loss, 1)] if self.is_loss else []
+        return [(blob.tensor, weight) for blob, weight in zip(self.outputs, self.spec.loss_weight) if weight]
 
     @property
     def output_steps(self) -> int:
@@ -180,7 +201,9 @@ class Layer:
         """Declares an output. One that is an alias of a source needs no operations, forward or back."""
         tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
         self._check_size("the output", tensor.shape)
-        self.outputs.append(Blob(self.output_names[len(self.outputs)], tensor, self))
+        position = len(self.outputs)
+        name = self.output_names[position] if position < len(self.output_names) else f"{self.name}[{position}]"
+        self.outputs.append(Blob(name, tensor, self))
         return self.outputs[-1]
 
     def add_param(self, role: Role, shape: Shape, layout: Shape | None = None) -> Param:
@@ -219,6 +242,11 @@ class Inserted(Layer):
     def __init__(self, served: Layer, name: str) -> None:
         super().__init__(served.spec, served.context)
         self.name, self.type, self.steps = name, type(self).__name__, 1
+        self.output_names, self.is_loss = [name], False
+
+    @property
+    def objective(self) -> list[tuple[Tensor, float]]:
+        return []
 
     def connect(self, sources: Sequence[Blob]) -> None:
         self.sources, self.outputs = list(sources), []

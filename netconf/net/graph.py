@@ -122,28 +122,37 @@ class Graph:
         """The layers that these blobs depend on, in running order."""
         wanted, found = set(names), []
         for layer in reversed(self.layers):
-            if layer.name in wanted or wanted.intersection(layer.output_names):
+            if wanted.intersection(layer.output_names):
                 wanted.update(self.sources[layer])
                 found.append(layer)
         return found[::-1]
+
+    def unread(self, layers: Collection[Layer]) -> list[str]:
+        """The outputs of `layers` that none of them reads."""
+        read = {source for layer in layers for source in self.sources[layer]}
+        return [name for layer in layers for name in layer.output_names if name not in read]
 
     def record_forward(self, plan: Plan, layers: Iterable[Layer]) -> None:
         for layer in layers:
             plan.origin = Origin(layer.name, "forward")
             layer.compute_feature(plan)
-            if layer.is_loss and layer.steps > 1:  # the objective is the sum over time, and the layer took the mean
-                plan.assign(layer.loss, layer.loss * layer.steps)
+            for mean in _means_over_time(layer):  # the objective is their sum
+                plan.assign(mean, mean * layer.steps)
 
     def record_backward(self, plan: Plan, layers: list[Layer]) -> None:
         """Losses add their own gradients to any that the plan already holds."""
         for layer in reversed(layers):
             plan.origin = Origin(layer.name, "backward")
-            if layer.is_loss:
-                plan.add_gradient(layer.loss, 1)
-                if layer.steps > 1:
-                    plan.add_gradient(layer.loss, plan.gradient(layer.loss) * (layer.steps - 1))
+            for tensor, weight in layer.objective:
+                plan.add_gradient(tensor, weight)
+            for mean in _means_over_time(layer):
+                plan.add_gradient(mean, plan.gradient(mean) * (layer.steps - 1))
             if layer.is_loss or any(plan.has_gradient(blob.tensor) for blob in layer.outputs):
                 layer.compute_gradient(plan)
+
+
+def _means_over_time(layer: Layer) -> list[Tensor]:
+    return [tensor for tensor, _ in layer.objective if layer.steps > 1 and not tensor.rank]
 
 
 def lone_graph(job: Section, phase: Phase, backend: Backend) -> Graph:

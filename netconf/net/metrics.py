@@ -11,16 +11,40 @@ from netconf.layers.layer import Blob, Layer, Metric
 from netconf.layers.outputs import Output
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass
+from netconf.plan.expr import Term
+from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
 _ROWS = 1024
+_MOST_REPORTED_ELEMENTS = 100
 
 
-def named_metrics(layers: list[Layer]) -> dict[str, Metric]:
+def _record_objective(plan: Plan, layer: Layer) -> Term:
+    return sum(weight * (plan.sum(each, each.axes) if each.size > 1 else each) for each, weight in layer.objective)
+
+
+def _reported_outputs(graph: Graph, batch: int) -> dict[str, Metric]:
+    """Each element of the blobs that nothing reads."""
+    metrics = {}
+    for name in graph.unread(graph.layers):
+        if (tensor := graph.blobs[name].tensor).size <= _MOST_REPORTED_ELEMENTS:
+            for i, index in enumerate(np.ndindex(tensor.shape)):
+                metrics[name if tensor.size == 1 else f"{name}[{i}]"] = Metric(tensor[index] * batch, batch)
+    return metrics
+
+
+def named_metrics(plan: Plan, graph: Graph) -> dict[str, Metric]:
     """`loss` is the whole objective. Where several layers report one kind, each also has `<layer>/<kind>`."""
-    batch = next(layer.y.shape[0] for layer in layers if not layer.sources)
-    found = [(layer.name, "loss", Metric(layer.loss * batch, batch)) for layer in layers if layer.is_loss]
+    layers = graph.layers
+    batch = next((layer.y.shape[0] for layer in layers if not layer.sources and layer.y.rank), 1)
+    losses = [(layer.name, _record_objective(plan, layer)) for layer in layers if layer.is_loss]
+    found = [(name, "loss", Metric(objective * batch, batch)) for name, objective in losses]
     named = {"loss": Metric(sum(metric.total for *_, metric in found), batch)} if found else {}
+    if graph.job.neuralnet.report_outputs:
+        outputs = _reported_outputs(graph, batch)
+        if "loss" in outputs and named and [weight for layer in layers for _, weight in layer.objective] != [1]:
+            outputs["outputs/loss"] = outputs.pop("loss")
+        return outputs | named
     found += [(layer.name, kind, metric) for layer in layers for kind, metric in layer.metrics.items()]
     reporters = Counter(kind for _, kind, _ in found)
     for name, kind, metric in sorted(found, key=lambda each: each[0] != each[1]):
@@ -57,7 +81,7 @@ class MeteredPass(Pass):
 
     def __init__(self, graph: Graph, fed: Collection[str]) -> None:
         super().__init__(graph, graph.layers, fed)
-        metrics = named_metrics(self.layers)
+        metrics = named_metrics(self.plan, graph)
         self._samples = {name: metric.samples for name, metric in metrics.items()}
         self._rows = Tensor.new((_ROWS, max(len(metrics), 1))).persistent()
         self._row, self._unread = Tensor.new((), "int32"), 0

@@ -25,8 +25,8 @@ def checked_feed(graph: Graph, feed: Any) -> dict[str, np.ndarray]:
         )
     names = {name: name for name in graph.entries}
     for layer in graph.data_layers:
-        names[f"{layer.name}.label"] = f"{layer.name}.label"
-        names.setdefault("label", f"{layer.name}.label")
+        names[layer.label_name] = layer.label_name
+        names.setdefault("label", layer.label_name)
     arrays = {}
     for key, values in feed.items():
         if key not in names:
@@ -59,7 +59,7 @@ class Pass:
                 blob = layer.outputs[0]
                 computed = [blob, *[blob.labels] * layer.feeds_each_step] if layer in self.readers else []
                 for each in (each for each in (blob, blob.labels) if each and each not in computed):
-                    self._inlets[each.name] = self.inlet(each.tensor), each
+                    self._inlets[layer.name if each is blob else each.name] = self.inlet(each.tensor), each
         graph.record_forward(
             self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)
         )
@@ -94,7 +94,7 @@ class Pass:
 
     def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         """`batches` has one batch for each of `readers`; `tick` numbers the pass, for its random draws."""
-        carried = {f"{layer.name}.label": batch.labels for layer, batch in zip(self.readers, batches)}
+        carried = {layer.label_name: batch.labels for layer, batch in zip(self.readers, batches)}
         for name, (tensor, blob) in self._inlets.items():
             if name in feed:
                 self.write(tensor, _checked(blob, feed[name]))

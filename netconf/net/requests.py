@@ -22,7 +22,7 @@ class Request(NamedTuple):
 def _computable(graph: Graph, request: Request) -> list[Layer]:
     """The layers whose inputs are all at hand: without labels, say, the losses are not."""
     found: dict[str, Layer] = {}
-    unlabelled = {e.name for e in graph.data_layers if e.name in request.fed and f"{e.name}.label" not in request.fed}
+    unlabelled = {e.name for e in graph.data_layers if e.name in request.fed and e.label_name not in request.fed}
     for layer, sources in graph.sources.items():
         if layer.name in graph.entries:
             at_hand = layer.name in request.fed or isinstance(layer, RecordInput)
@@ -30,7 +30,7 @@ def _computable(graph: Graph, request: Request) -> list[Layer]:
             lacks_labels = layer.label_source is not None and sources[layer.label_source] in unlabelled
             at_hand = not lacks_labels and all(source in found for source in sources)
         if at_hand:
-            found |= dict.fromkeys(layer.output_names, layer)
+            found |= dict.fromkeys(layer.output_names[: 1 if layer.name in unlabelled else None], layer)
     return list(dict.fromkeys(found.values()))
 
 
@@ -38,9 +38,8 @@ def _last_blobs(graph: Graph, request: Request) -> list[str]:
     layers = _computable(graph, request)
     if len(graph.layers) > len(graph.entries) and all(layer.name in graph.entries for layer in layers):
         layers = graph.layers  # running them will name the missing input
-    read = {source for layer in layers for source in graph.sources[layer]}
-    unread = [name for layer in layers for name in layer.output_names if name not in read]
-    return [name for name in unread if name not in graph.entries] or unread
+    unread, entering = graph.unread(layers), {name for entry in graph.entries.values() for name in entry.output_names}
+    return [name for name in unread if name not in entering] or unread
 
 
 class _Answer(Pass):
@@ -63,7 +62,7 @@ class ForwardPass(_Answer):
 
 class BackwardPass(_Answer):
     def __init__(self, graph: Graph, request: Request, seeded: tuple[str, ...]) -> None:
-        losses = [layer.name for layer in _computable(graph, request) if layer.is_loss]
+        losses = [name for layer in _computable(graph, request) if layer.is_loss for name in layer.output_names]
         if not (layers := graph.leading_to([*seeded, *losses])):
             raise InputError("backward needs the gradient of a blob, or a loss layer with its labels; found neither")
         with graph.reshaped(dict(request.shapes), layers):
@@ -73,7 +72,7 @@ class BackwardPass(_Answer):
             owners = [param.owner for layer in layers for param in layer.params if param.role.learned]
             self.gradients = {param: self.plan.keep(self.plan.gradient(param.tensor)) for param in owners}
             inputs = [name for name in graph.entries if name in request.fed or graph.entries[name] in layers]
-            self.outlets = {name: self.outlet(self.plan.gradient(graph.blobs[name].tensor)) for name in inputs}
+            self.outlets = {name: self.outlet(self.plan.gradient(graph.entries[name].y)) for name in inputs}
         self.compile()
 
     def _seed_inlet(self, tensor: Tensor) -> Tensor:

@@ -106,8 +106,8 @@ class Unroller:
         for t in range(layer.steps):
             sources = [self._at_step(layer, read, t) for read in reads]
             if layer.is_recurrent and t:
-                sources[1:] = [f"{t - 1}#{layer.name}"]
-            self.wiring[type(layer)(layer.spec, layer.context).renamed(f"{t}#{layer.name}")] = sources
+                sources[1:] = [f"{t - 1}#{layer.output_names[0]}"]
+            self.wiring[layer.copy(f"{t}#")] = sources
         for name in layer.output_names:
             self._insert(Stack(layer, name), [f"{t}#{name}" for t in range(layer.steps)])
 
@@ -131,7 +131,7 @@ def _probe(loop: Wiring, known: dict[str, Blob], wanted: str, reader: Layer) -> 
         for layer, names in loop.items():
             if found := [known[name] for name in names if name in known]:
                 apart = dataclasses.replace(layer.context, params=layer.context.params.empty())
-                trial = type(layer)(layer.spec, apart).renamed(layer.name)
+                trial = layer.copy("", apart)
                 with contextlib.suppress(InputError):  # the real set-up reports a real fault
                     trial.connect([Blob(name, known.get(name, found[0]).tensor) for name in names])
                     known |= {blob.name: blob for blob in trial.outputs}

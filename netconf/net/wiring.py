@@ -10,6 +10,7 @@ from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Context, Layer, Phase
 from netconf.layers.registry import class_of, layer_classes
 from netconf.layers.text import Feedback, RNNDummy
+from netconf.net.naming import part_reused_names, with_detached_sources
 from netconf.net.unrolling import Unroller, Wiring, shift_of
 
 PHASES: dict[Phase, str] = {"train": "kTrain", "validation": "kVal", "test": "kTest"}
@@ -48,8 +49,9 @@ def wire(context: Context, problems: Problems) -> Wiring:
         with problems.collect():
             layer = class_of(spec)(spec, context)
             wiring[layer] = list(layer.forward_sources(spec.srclayers or (previous if layer.source_count[1] else [])))
-        previous = [name]
-    known = {*specs, *(name for layer in wiring for name in layer.output_names)}
+        previous = spec.outputs[:1] or [name]
+    known = {name for spec in specs.values() for name in spec.outputs or [spec.name]}
+    known |= {name for layer in wiring for name in layer.output_names}
     for name, spec in specs.items():
         for i, source in enumerate(spec.srclayers):
             if source not in known:
@@ -58,8 +60,9 @@ def wire(context: Context, problems: Problems) -> Wiring:
         if dummy.conf.dynamic_srclayer not in known:
             problems.add(dummy.conf.error(_missing(context, dummy.conf.dynamic_srclayer, known), "dynamic_srclayer"))
         wiring[Feedback(dummy)] = [dummy.conf.dynamic_srclayer]
+    part_reused_names(wiring)
     _deal_out_parts(wiring, problems)
-    return _sources_first(Unroller(wiring, problems).wiring, problems)
+    return with_detached_sources(_sources_first(Unroller(wiring, problems).wiring, problems))
 
 
 def _by_name(job: Section, phase: Phase, problems: Problems) -> dict[str, Section]:
@@ -76,6 +79,9 @@ def _by_name(job: Section, phase: Phase, problems: Problems) -> dict[str, Sectio
 
 
 def _missing(context: Context, name: str, present: set[str]) -> str:
+    for spec in layers_in(context.job, context.phase):
+        if spec.name == name:
+            return f"expected an output, found the name of a layer whose outputs are {spec.outputs}"
     if any(spec.name == name for spec in context.job.neuralnet.layer):
         return f"layer {name!r} is not in the {context.phase} net; check its include or exclude"
     return f"no layer is named {name!r}{suggest(name, sorted(present))}"
@@ -83,7 +89,11 @@ def _missing(context: Context, name: str, present: set[str]) -> str:
 
 def _deal_out_parts(wiring: Wiring, problems: Problems) -> None:
     """Readers that name a layer with several outputs get one each, in the order in which they run."""
-    parts = {layer.name: layer.output_names for layer in wiring if layer.name not in layer.output_names}
+    parts = {
+        layer.name: layer.output_names
+        for layer in wiring
+        if not layer.spec.outputs and layer.default_output_names() != [layer.name]
+    }
     if not parts:
         return
     present = {
@@ -102,7 +112,8 @@ def _deal_out_parts(wiring: Wiring, problems: Problems) -> None:
 
 def _sources_first(wiring: Wiring, problems: Problems) -> Wiring:
     layers = list(wiring)
-    position = {name: i for i, layer in enumerate(layers) for name in (layer.name, *layer.output_names)}
+    position = {layer.name: i for i, layer in enumerate(layers)}  # as a whole, before its parts are dealt out
+    position |= {name: i for i, layer in enumerate(layers) for name in layer.output_names}
     sorter = graphlib.TopologicalSorter(
         {i: [position[s] for s in wiring[each] if s in position] for i, each in enumerate(layers)}
     )
