@@ -80,7 +80,7 @@ class Layer:
 
     conf_field: ClassVar[str | None] = None  # the field of LayerProto that holds the settings
     source_count: tuple[int, float] = (1, 1)  # the least and the most
-    label_source: ClassVar[int | None] = None  # which source is read for its labels
+    label_source: int | None = None  # which source is read for its labels
     is_loss: bool = False  # whether it adds to the objective
     is_recurrent: ClassVar[bool] = False  # whether a second source can give the state from the time step before
     feeds_each_step: ClassVar[bool] = False  # whether kUnrollOneToAll means its step t for a reader's step t

@@ -30,7 +30,7 @@ def test_a_reused_name_means_its_latest_output():
 @pytest.mark.parametrize("device", [JUDGE, "cpu"])
 def test_any_blob_can_be_weighted_into_the_objective(device):
     text = job(
-        "report_outputs: true",
+        "report_outputs: true\n",
         inputs(x=X.shape, label=(2,)),
         layer("hidden", "kTanh", ["x"], "loss_weight: 0.5"),
         layer("loss", "kSoftmaxLoss", ["hidden", "label"], "loss_weight: 3"),

@@ -1,0 +1,1 @@
+"""Caffe's files, translated at the edge: nothing below this package knows of Caffe."""

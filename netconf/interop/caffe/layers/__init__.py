@@ -1,0 +1,1 @@
+"""What each Caffe layer type is as a native layer."""
