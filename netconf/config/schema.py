@@ -14,19 +14,24 @@ from google.protobuf.descriptor_pool import DescriptorPool
 DESCRIPTOR_SET = Path(__file__).with_name("schema.desc")
 
 
-def load_pool(descriptor_set: bytes) -> DescriptorPool:
+def load_pool(descriptor_set: bytes, packages: tuple[str, ...] = ("netconf",)) -> DescriptorPool:
     """A private pool, so that our messages cannot clash with another library's."""
     pool = DescriptorPool()
     pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
     for file in descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file:
-        pool.Add(file)
+        if file.package in packages:
+            pool.Add(file)
     return pool
-
-
-_POOL = load_pool(DESCRIPTOR_SET.read_bytes())
 
 
 @cache
 def message_class(name: str) -> Any:
-    """The class of the message called `name`, such as "JobProto"."""
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"netconf.{name}"))
+    """The class of the message called `name`, such as "JobProto" or "caffe.NetParameter"."""
+    package, _, name = name.rpartition(".")
+    package = package or "netconf"
+    return message_factory.GetMessageClass(_pool_of(package).FindMessageTypeByName(f"{package}.{name}"))
+
+
+@cache
+def _pool_of(package: str) -> DescriptorPool:
+    return load_pool(DESCRIPTOR_SET.read_bytes(), ("netconf", package))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.text_format import ParseFloat
+
 from netconf.config.errors import InputError
 from netconf.config.paths import exists, expand_home, suggest_file
 from netconf.config.schema import message_class
@@ -35,6 +37,11 @@ class Section:
     def __repr__(self) -> str:
         return f"<Section {self.message.DESCRIPTOR.name} at {self._block.origin}>"
 
+    @property
+    def origin(self) -> str:
+        """Where the message starts, such as "model.prototxt:12"."""
+        return self._block.origin
+
     def has(self, field: str) -> bool:
         """Whether the job writes the field, even if with its default value."""
         if self.message.DESCRIPTOR.fields_by_name[field].is_repeated:
@@ -46,7 +53,7 @@ class Section:
 
     def empty(self, field: str) -> Section:
         """What an entry of a repeated message field would be if nothing were written in it."""
-        kind = message_class(self.message.DESCRIPTOR.fields_by_name[field].message_type.name)
+        kind = message_class(self.message.DESCRIPTOR.fields_by_name[field].message_type.full_name)
         return self._child(field, kind(), Block(self._block.origin))
 
     def error(self, text: str, field: str | None = None, index: int = 0) -> InputError:
@@ -79,6 +86,11 @@ class Section:
         if field.enum_type:
             by_number = field.enum_type.values_by_number
             return [by_number[number].name for number in value] if field.is_repeated else by_number[value].name
+        if field.type == field.TYPE_FLOAT and (texts := self._block.texts(field.name)):
+            numbers = [ParseFloat(text) for text in texts]  # as written, where the message has rounded them to 32 bits
+            return numbers if field.is_repeated else numbers[0]
+        if field.type == field.TYPE_FLOAT and not field.is_repeated:
+            return float(f"{value:.7g}")
         return list(value) if field.is_repeated else value
 
     def _child(self, name: str, message: Any, block: Block, index: int | None = None) -> Section:
