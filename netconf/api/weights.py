@@ -1,4 +1,4 @@
-"""Loading weights into a net, by parameter name."""
+"""Loading weights into a net, and saying what came from where."""
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from netconf.api.file_kinds import describe_file
 from netconf.api.opening import Opened, as_list, as_path
 from netconf.config.errors import InputError, Problems, suggest
 from netconf.config.paths import exists, suggest_file
-from netconf.config.tree import printable
+from netconf.config.tree import printable, quote
+from netconf.interop.caffe.weights import Caffemodel, is_caffemodel
+from netconf.interop.caffe.weights_matching import by_saved_name, match_layers, misfit
 from netconf.interop.singa.checkpoint import SingaCheckpoint, is_singa_checkpoint
 from netconf.interop.singa.naming import find_checkpoint
 from netconf.layers.param import Param
@@ -28,8 +31,10 @@ def open_weights(path: Path) -> Weights:
         return Checkpoint(path)
     if is_singa_checkpoint(path):
         return SingaCheckpoint(path)
-    found = "a folder" if path.is_dir() else "another kind of file"
-    raise InputError(f"{name}: expected a netconf or SINGA checkpoint, or other safetensors weights, found {found}")
+    if is_caffemodel(path):
+        return Caffemodel(path)
+    expected = "a netconf or SINGA checkpoint, a caffemodel or safetensors weights"
+    raise InputError(f"{name}: expected {expected}, found {describe_file(path)}")
 
 
 def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
@@ -52,26 +57,58 @@ def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] 
     for name in set(fresh).difference(layers):
         raise InputError(f"--fresh: no layer is named {name!r}{suggest(name, layers)}")
     _check_any_match(graph, files)
-    missing, problems = dict.fromkeys(graph.owners), Problems()
+    missing = dict.fromkeys(graph.owners)
     for file in files:
-        loaded = [param for param in graph.owners if param.name in file.names and param.layer.name not in fresh]
-        for param in loaded:
-            with problems.collect():
-                param.value = _fitted(param, file.array(param.name), file.name)
-                missing.pop(param, None)
-        problems.raise_any()
-        _log.info("Loaded %d of %d parameters from %s", len(loaded), len(graph.owners), file.name)
+        if isinstance(file, Caffemodel):
+            arrays, unused = match_layers(graph, file, fresh)
+        else:
+            arrays, unused = _match_names(graph, file, fresh)
+        loaded, total = _by_layer(graph, arrays), len({param.layer.name for param in graph.owners})
+        count = len({param.layer.name for param in arrays})
+        while arrays:
+            param, array = arrays.popitem()
+            param.value = array
+            missing.pop(param, None)
+        _log.info("Loaded %d of %d layers from %s: %s", count, total, file.name, _listed(loaded))
+        if unused:
+            _log.info("These saved weights go unused: %s", _listed(unused))
     if files and missing:
-        _log.info("These start afresh: %s", _listed(param.name for param in missing))
+        _log.info("These start afresh: %s", _listed(_by_layer(graph, missing)))
     return list(missing)
+
+
+def _match_names(graph: Graph, file: Weights, fresh: Collection[str]) -> tuple[dict[Param, np.ndarray], list[str]]:
+    """The values for each parameter that the file supplies, and the names of the saved ones that go unused."""
+    arrays, problems = {}, Problems()
+    for param in graph.owners:
+        if param.name in file.names and param.layer.name not in fresh:
+            with problems.collect():
+                arrays[param] = _fitted(param, file.array(param.name), file.name)
+    problems.raise_any()
+    unused = file.names - {param.name for param in arrays}
+    return arrays, sorted(name for name in unused if not (file.progress and name.startswith("updater/")))
+
+
+def _by_layer(graph: Graph, params: Collection[Param]) -> list[str]:
+    """A layer's name stands for all of its parameters."""
+    partial = {param.layer.name for param in graph.owners if param not in params}
+    return list(dict.fromkeys(param.name if param.layer.name in partial else param.layer.name for param in params))
 
 
 def _check_any_match(graph: Graph, files: Sequence[Weights]) -> None:
     """In a chain of pretrained layers some files may be of no use to this net, but not all."""
-    names = [param.name for param in graph.owners]
-    if names and files and all(file.names.isdisjoint(names) for file in files):
-        text = f"has no parameter of this net: expected any of {_listed(names)}"
-        raise InputError(*(f"{file.name} {text}, found {_listed(sorted(file.names))}" for file in files))
+    complaints = []
+    for file in files:
+        if isinstance(file, Caffemodel):
+            what, wanted, saved = "layer", list(by_saved_name(graph)), [k for k, v in file.layers.items() if v]
+        else:
+            what, wanted, saved = "parameter", [param.name for param in graph.owners], sorted(file.names)
+        if not wanted or set(wanted).intersection(saved):
+            return
+        text = f"expected any of {_listed(wanted)}, found {_listed(saved)}"
+        complaints.append(f"{file.name} has no {what} of this net: {text}")
+    if complaints:
+        raise InputError(*complaints)
 
 
 def _fitted(param: Param, array: np.ndarray, file: str) -> np.ndarray:
@@ -80,11 +117,11 @@ def _fitted(param: Param, array: np.ndarray, file: str) -> np.ndarray:
 
     if squeezed(array.shape) not in (squeezed(param.shape), squeezed(param.layout)):
         text = f"parameter {param.name!r}: expected shape {param.shape}, found {array.shape} in {file}"
-        raise param.layer.error(f"{text}; to start this layer afresh, use --fresh {printable(param.layer.name)}")
+        raise misfit(param.layer, text)
     return array.reshape(param.shape)
 
 
 def _listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more or "none"
+    return ", ".join(map(quote, names[:_NAMES_SHOWN])) + more or "none"

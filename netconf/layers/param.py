@@ -45,8 +45,11 @@ class Param:
 
     def __post_init__(self) -> None:
         self._own_tensor = Tensor.new(self.layout).persistent(self._initial_values)
+        self._assigned = False
 
-    def _initial_values(self) -> np.ndarray:
+    def _initial_values(self) -> np.ndarray | float:
+        if self._assigned:  # drawing them would take longer than loading a large model does
+            return 0
         values = initial_values(
             self.spec.init, self.shape, self.role.start, self.role.fan_in, self.store.seed, self.name
         )
@@ -97,6 +100,7 @@ class Param:
         if array.shape != self.shape and array.ndim:
             raise InputError(f"parameter {self.name!r}: expected shape {self.shape}, found {array.shape}")
         with self.store.lock:
+            self.owner._assigned = True
             self.store.backend.write(self.tensor, np.broadcast_to(array, self.shape).reshape(self.tensor.shape))
 
     @property

@@ -55,7 +55,7 @@ def test_a_checkpoint_is_a_whole_net_without_its_job_or_data(checkpoint):
     [
         ({"weights": "stranger"}, "has no parameter of this net"),
         ({"weights": "strange"}, "no such file; did you mean 'stranger'?"),
-        ({"weights": "job.conf"}, "found another kind of file"),
+        ({"weights": "job.conf"}, "found a prototxt"),
         ({"weights": "."}, "found a folder"),
         ({"path": "stranger"}, "found weights without a job"),
         ({"resume": "stranger"}, "found only weights"),

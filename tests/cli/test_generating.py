@@ -35,7 +35,7 @@ def run_test(*options):
 def test_the_text_goes_to_standard_output_without_control_codes():
     result = run_test()
     assert (result.exit_code, result.stdout) == (0, "\\x1b\ufffd\t\na\\x1b\n")
-    assert "These start afresh: 'untrained." in result.stderr
+    assert "These start afresh: 'untrained'" in result.stderr
 
 
 def test_json_has_the_text_as_it_is():
