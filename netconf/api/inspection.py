@@ -32,8 +32,7 @@ def _whole_step(learner: Learner) -> Pass:
     if any(layer.is_loss for layer in graph.layers):
         return TrainingPass(graph, fed, learner.updater)
     forward = Pass(graph, graph.layers, fed)
-    read = {name for names in graph.sources.values() for name in names}
-    for name in graph.blobs.keys() - read:
+    for name in graph.unread(graph.layers):
         forward.plan.keep(graph.blobs[name].tensor)
     return forward
 
@@ -57,7 +56,7 @@ def check_job(path: PathLike, overrides: Sequence[str] = ()) -> tuple[dict[str, 
         {
             "name": layer.name,
             "type": layer.type,
-            "shape": list(layer.y.shape),
+            "shape": list(layer.y.shape) if layer.outputs else [],
             "parameters": sum(math.prod(param.shape) for param in layer.params if first_user.get(param) is layer),
             "flops": flops[Origin(layer.name, "forward")],
             "bytes": sum(blob.tensor.buffer.nbytes for blob in layer.outputs),

@@ -15,6 +15,7 @@ from netconf.data.batches import Batch
 from netconf.layers.arrays import as_numbers
 from netconf.layers.layer import Layer, Phase
 from netconf.layers.param import Param
+from netconf.layers.python import allowing_python
 from netconf.net.graph import Graph, lone_graph
 from netconf.net.passes import checked_feed, input_shapes
 from netconf.net.requests import BackwardPass, ForwardPass, Request
@@ -64,13 +65,15 @@ class Net:
         device: str | Backend = "auto",
         threads: int | None = None,
         overrides: Sequence[str] = (),
+        allow_python: bool = False,
     ) -> Self:
         """Opens a job or a checkpoint. Without `weights` it loads the checkpoint's, or the job's `checkpoint_path`."""
         if phase not in list(PHASES):
             raise InputError(f"unknown phase {phase!r}{suggest(str(phase), PHASES)}")
         opened = open_job(path, overrides)
         job = opened.job.conf
-        graph = lone_graph(job, phase, open_backend(device, job, threads))
+        with allowing_python(allow_python):
+            graph = lone_graph(job, phase, open_backend(device, job, threads))
         load_weights(graph, chosen_weights(opened, weights))
         return cls(graph)
 
@@ -112,7 +115,8 @@ class Net:
             if (last := self._last) is None:
                 raise InputError("backward needs a forward pass first")
             seeds = {self._blob_name(k): as_numbers(v, f"the gradient of {k!r}") for k, v in (gradients or {}).items()}
-            backward = self._backward_pass(last.request, tuple(seeds))
+            found = tuple((each, tuple(array.shape for array in each.latest)) for each in last.done.data_shaped)
+            backward = self._backward_pass(last.request, tuple(seeds), found)
             backward.seed(seeds)
             batches = [last.batches.get(layer) or layer.batches.next() for layer in backward.readers]
             backward.run(last.feed, batches, last.tick)

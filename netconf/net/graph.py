@@ -8,6 +8,7 @@ import numpy as np
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
+from netconf.layers.dynamic import DataShaped
 from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Blob, Context, Layer, Phase
 from netconf.layers.outputs import TextOutput
@@ -109,6 +110,26 @@ class Graph:
             for entry in self.entries.values():
                 entry.fed_shape = None
             self._set_up((), Problems())
+
+    @contextmanager
+    def having_found(self, found: Mapping[DataShaped, list[Shape]]) -> Iterator[None]:
+        """Passes that are planned inside use these shapes in place of the layers' guesses."""
+        for layer, shapes in found.items():
+            layer.found_shapes = shapes
+        try:
+            yield
+        finally:
+            for layer in found:
+                layer.found_shapes = None
+            if found:
+                self._set_up((), Problems())
+
+    def state_tensors(self) -> list[Tensor]:
+        """What a forward pass changes."""
+        return [
+            *(param.tensor for param in self.owners if not param.role.learned),
+            *self._context.carried_state.values(),
+        ]
 
     def _set_up(self, needed: Collection[Layer], problems: Problems) -> None:
         self.blobs, needed = {}, set(needed)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netconf.data.batches import Batch
+from netconf.layers.dynamic import DataShaped
 from netconf.layers.layer import Blob, Layer, Metric
 from netconf.layers.outputs import Output
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Tensor
+from netconf.plan.tensor import Shape, Tensor
 
 _ROWS = 1024
 _MOST_REPORTED_ELEMENTS = 100
@@ -36,7 +37,7 @@ def _reported_outputs(graph: Graph, batch: int) -> dict[str, Metric]:
 def named_metrics(plan: Plan, graph: Graph) -> dict[str, Metric]:
     """`loss` is the whole objective. Where several layers report one kind, each also has `<layer>/<kind>`."""
     layers = graph.layers
-    batch = next((layer.y.shape[0] for layer in layers if not layer.sources and layer.y.rank), 1)
+    batch = next((layer.y.shape[0] for layer in layers if not layer.sources and layer.outputs and layer.y.rank), 1)
     losses = [(layer.name, _record_objective(plan, layer)) for layer in layers if layer.is_loss]
     found = [(name, "loss", Metric(objective * batch, batch)) for name, objective in losses]
     named = {"loss": Metric(sum(metric.total for *_, metric in found), batch)} if found else {}
@@ -94,11 +95,16 @@ class MeteredPass(Pass):
     def _outlets(self, blob: Blob) -> list[Tensor]:
         return [self.outlet(each.tensor) for each in (blob, blob.labels) if each]
 
-    def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
+    def _replan(self, found: Mapping[DataShaped, list[Shape]]) -> None:
+        earlier = self.take_metrics()
+        super()._replan(found)
+        self._fetched = earlier
+
+    def _attempt(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         if self._unread == _ROWS:
             self._fetch()
         self.write(self._row, self._unread)
-        super().run(feed, batches, tick)
+        super()._attempt(feed, batches, tick)
         self._unread += 1
         for layer, tensors in self._outputs:
             rows, *labels = (self.program.read(tensor).reshape(tensor.shape[0], -1) for tensor in tensors)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from netconf.layers.layer import Inserted, Layer
+from netconf.layers.layer import Inserted
 from netconf.net.unrolling import Wiring
 from netconf.plan.plan import Plan
 

@@ -1,7 +1,8 @@
 """A pass over a net, from its recording to its runs: what goes in, and how."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from netconf.backends.backend import OutOfMemory, Program
 from netconf.config.errors import InputError, suggest
 from netconf.data.batches import Batch
 from netconf.layers.arrays import as_numbers, check_labels
+from netconf.layers.dynamic import DataShaped, ShapesChanged
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Blob, Layer
 from netconf.net.graph import Graph
@@ -49,6 +51,14 @@ class Pass:
     The blobs named in `fed` come from the caller. Other data layers get raw records.
     """
 
+    answers_caller = False  # whether outputs that no layer reads go straight to the caller
+    _plan_again: Callable[[], "Pass"]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        self = super().__new__(cls)
+        self._plan_again = functools.partial(cls, *arguments, **options)
+        return self
+
     def __init__(self, graph: Graph, layers: list[Layer], fed: Collection[str], *, updates_state: bool = True) -> None:
         self.graph, self.layers, self.plan = graph, layers, Plan(updates_state=updates_state)
         self.readers = [layer for layer in layers if isinstance(layer, RecordInput) and layer.name not in fed]
@@ -60,12 +70,16 @@ class Pass:
                 computed = [blob, *[blob.labels] * layer.feeds_each_step] if layer in self.readers else []
                 for each in (each for each in (blob, blob.labels) if each and each not in computed):
                     self._inlets[layer.name if each is blob else each.name] = self.inlet(each.tensor), each
+        self.data_shaped = [layer for layer in layers if isinstance(layer, DataShaped)]
+        self._written: dict[Tensor, Any] = {}
+        for host_layer in self.data_shaped:
+            host_layer.is_read = not (self.answers_caller and set(host_layer.output_names) <= set(graph.unread(layers)))
         graph.record_forward(
             self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)
         )
         self._raw = [layer.raw for layer in self.readers]
         self._first_entry = layers[0]
-        self._batch = self._first_entry.y.shape[0]
+        self._batch = next((blob.shape[0] for blob in layers[0].outputs if blob.shape), 1)
 
     def inlet(self, tensor: Tensor) -> Tensor:
         """Where to write an array for `tensor`. Kernels change its order much faster than NumPy would."""
@@ -89,11 +103,48 @@ class Pass:
     def write(self, tensor: Tensor, values: Any) -> None:
         """Sets an input, unless it has been pruned."""
         if tensor.buffer in self.program.inputs:
+            if self.data_shaped:
+                self._written[tensor] = values
             with np.errstate(over="ignore"):  # a double beyond float32's range becomes infinite, silently
                 self.program.write(tensor, values)
 
     def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         """`batches` has one batch for each of `readers`; `tick` numbers the pass, for its random draws."""
+        if not self.data_shaped:
+            self._attempt(feed, batches, tick)
+            return
+        backend, written = self.graph.backend, self._written
+        state = {tensor: backend.read(tensor) for tensor in self.graph.state_tensors()}
+        try:
+            while changed := self._changed_layer(feed, batches, tick):
+                settled = self.data_shaped[: self.data_shaped.index(changed) + 1]
+                self._replan({layer: [array.shape for array in layer.latest] for layer in settled if layer.latest})
+                for layer in settled:
+                    layer.reuses_latest = True
+                for tensor, values in written.items():
+                    self.write(tensor, values)
+                for tensor, values in state.items():
+                    backend.write(tensor, values)
+        finally:
+            for layer in self.data_shaped:
+                layer.reuses_latest = False
+
+    def _changed_layer(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> DataShaped | None:
+        try:
+            self._attempt(feed, batches, tick)
+        except ShapesChanged as change:
+            return change.layer
+        return None
+
+    def _replan(self, found: Mapping[DataShaped, list[Shape]]) -> None:
+        """Becomes the same pass for other shapes."""
+        with self.graph.having_found(found):
+            other = self._plan_again()
+        if not hasattr(other, "program"):
+            other.compile()
+        vars(self).update(vars(other))
+
+    def _attempt(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         carried = {layer.label_name: batch.labels for layer, batch in zip(self.readers, batches)}
         for name, (tensor, blob) in self._inlets.items():
             if name in feed:

@@ -1,16 +1,19 @@
 """The passes that answer a caller's request for some blobs, or for gradients."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from netconf.config.errors import InputError
+from netconf.layers.dynamic import DataShaped
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Layer
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass
 from netconf.plan.tensor import Shape, Tensor
+
+Found: TypeAlias = tuple[tuple[DataShaped, tuple[Shape, ...]], ...]  # the shapes that depended on the data
 
 
 class Request(NamedTuple):
@@ -50,6 +53,8 @@ class _Answer(Pass):
 
 
 class ForwardPass(_Answer):
+    answers_caller = True
+
     def __init__(self, graph: Graph, request: Request) -> None:
         wanted = _last_blobs(graph, request) if request.outputs is None else request.outputs
         layers = graph.leading_to(wanted)
@@ -59,13 +64,20 @@ class ForwardPass(_Answer):
             self.outlets = {name: self.outlet(graph.blobs[name].tensor) for name in wanted}
         self.compile()
 
+    def results(self) -> dict[str, np.ndarray]:
+        from_host = {n: a for layer in self.data_shaped for n, a in zip(layer.output_names, layer.latest)}
+        self.shapes |= {name: array.shape for name, array in from_host.items()}
+        return {
+            name: from_host[name].copy() if name in from_host else array for name, array in super().results().items()
+        }
+
 
 class BackwardPass(_Answer):
-    def __init__(self, graph: Graph, request: Request, seeded: tuple[str, ...]) -> None:
+    def __init__(self, graph: Graph, request: Request, seeded: tuple[str, ...], found: Found = ()) -> None:
         losses = [name for layer in _computable(graph, request) if layer.is_loss for name in layer.output_names]
         if not (layers := graph.leading_to([*seeded, *losses])):
             raise InputError("backward needs the gradient of a blob, or a loss layer with its labels; found neither")
-        with graph.reshaped(dict(request.shapes), layers):
+        with graph.having_found({k: list(v) for k, v in found}), graph.reshaped(dict(request.shapes), layers):
             super().__init__(graph, layers, request.fed, updates_state=False)
             self._seeds = {name: self._seed_inlet(graph.blobs[name].tensor) for name in seeded}
             graph.record_backward(self.plan, layers)

@@ -8,10 +8,10 @@ from tests.support.jobs import JUDGE
 from tests.support.layer_cases import LARGE_CASES, LAYERS, draw_large, draw_layer, layer_seeds
 from tests.support.net_cases import draw_net
 
-# These mean nothing alone. See test_rbm.py, test_text.py and net/test_unrolling.py.
+# These mean nothing alone. See test_rbm.py, test_text.py, test_dynamic.py and net/test_unrolling.py.
 TESTED_IN_WHOLE_NETS = {
     "kRBMVis", "kRBMHid", "kSlice", "kCharRNN", "kRNNLabel", "kRNNDummy",
-    "kCharRNNOutput", "kCSVOutput", "kRecordOutput",
+    "kCharRNNOutput", "kCSVOutput", "kRecordOutput", "kFilter", "kDetectionOutput", "kPython",
 }  # fmt: skip
 
 

@@ -2,11 +2,13 @@
 
 import itertools
 import time
+import weakref
 
 import numpy as np
 
 from netconf.backends.backend import Backend, Program
 from netconf.backends.cpu.compiler import address_of
+from netconf.backends.cpu.constants import split_off_constants
 from netconf.backends.cpu.kernel import Argument, Launch, Shared, Stage
 from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.narrow import widen_narrow_gradients
@@ -18,7 +20,7 @@ from netconf.plan.memory import ALIGNMENT, Usage, arena_bytes, padded_size, pers
 from netconf.plan.ops import HostCall, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
-from netconf.plan.tensor import Buffer
+from netconf.plan.tensor import Buffer, Tensor
 
 
 def _aligned(nbytes: int) -> np.ndarray:
@@ -26,7 +28,7 @@ def _aligned(nbytes: int) -> np.ndarray:
     return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-def _usage(op: Op, stage: Stage) -> Usage:
+def _usage(op: Op | None, stage: Stage) -> Usage:
     if isinstance(op, HostCall):
         return Usage(op.buffers)
     buffers = [buffer for launch in stage for buffer in launch.buffers]
@@ -41,6 +43,15 @@ class CpuBackend(HostMemory, Backend):
         count = f"{self.threads} thread{'s' * (self.threads > 1)}"
         self.description = f"the CPU ({instruction_set(self.target.features)}, {count})"
         self._arrays: dict[Buffer, np.ndarray] = {}
+        self.fresh: weakref.WeakSet[CpuProgram] = weakref.WeakSet()  # whose constant stages need not run again
+
+    def note_changes(self, buffers: set[Buffer]) -> None:
+        if self.fresh:
+            self.fresh -= {program for program in self.fresh if not program.sources.isdisjoint(buffers)}
+
+    def write(self, tensor: Tensor, values: np.ndarray) -> None:
+        self.note_changes({tensor.buffer})
+        super().write(tensor, values)
 
     def array(self, buffer: Buffer) -> np.ndarray:
         if buffer not in self._arrays and buffer.fill:
@@ -61,15 +72,17 @@ class CpuProgram(HostMemory, Program):
     def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
         self._backend, self.inputs = backend, inputs
         joined = list(lower_ops(backend.target, ops, results))
-        lowered = [stages for _, stages in joined]
-        self._stages = [stage for stages in lowered for stage in stages]  # also keeps the index tables alive
+        constant, lowered, self.sources, kept = split_off_constants(joined, ops)
+        self._persistent_writes = {buffer for op in ops for buffer in op.writes if buffer.persistent}
+        self._stages = [*constant, *itertools.chain(*lowered)]  # also keeps the index tables alive
         self._ops = [op for op, _ in joined]
-        self._starts = [0, *itertools.accumulate(map(len, lowered))]  # each operation's first stage
+        self._starts = list(
+            itertools.accumulate(map(len, lowered), initial=len(constant))
+        )  # each operation's first stage
         self._host_calls = [(op, start) for op, start in zip(self._ops, self._starts) if isinstance(op, HostCall)]
 
-        offsets, nbytes = place(
-            [_usage(op, s) for op, stages in zip(self._ops, lowered) for s in stages], inputs, results
-        )
+        usages = [_usage(op, stage) for op, stages in zip(self._ops, lowered) for stage in stages]
+        offsets, nbytes = place([*(_usage(None, stage) for stage in constant), *usages], inputs, results | kept)
         check_memory(nbytes, fixed=0)
         arena = _aligned(nbytes)
         self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
@@ -104,8 +117,15 @@ class CpuProgram(HostMemory, Program):
     def _run_stages(self, first: int, end: int) -> None:
         run_tasks(self._tasks, self._bounds[first : end + 1], self._counters)
 
+    def _refresh(self) -> None:
+        if self.sources and self not in self._backend.fresh:
+            self._run_stages(0, self._starts[0])
+            self._backend.fresh.add(self)
+        self._backend.note_changes(self._persistent_writes)
+
     def run(self) -> None:
-        first = 0
+        self._refresh()
+        first = self._starts[0]
         for op, stage in self._host_calls:
             self._run_stages(first, stage)
             self.call_host(op)
@@ -113,6 +133,7 @@ class CpuProgram(HostMemory, Program):
         self._run_stages(first, len(self._stages))
 
     def profile(self) -> list[tuple[Origin, float]]:
+        self._refresh()
         times = []
         for op, (first, end) in zip(self._ops, itertools.pairwise(self._starts)):
             start = time.perf_counter()
