@@ -30,7 +30,7 @@ def open_backend(device: str | Backend, job: Section, threads: int | None = None
         return _open_gpu(job, int(named[1]) if named[1] else None)
     if device not in _NAMES:
         raise InputError(f"unknown device {device!r}{suggest(str(device), _NAMES)}")
-    if device == "auto" and (job.gpu or libraries.has_driver()):
+    if device == "auto" and (job.gpu or (not job.prefer_cpu and libraries.has_driver())):
         try:
             return _open_gpu(job, None)
         except libraries.NoGpu as reason:

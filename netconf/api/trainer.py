@@ -155,7 +155,7 @@ class Trainer:
         from netconf.report.tensorboard import TensorBoardReporter
 
         learner, job = self._learner, self._job.conf
-        phases = ["train", *(evaluator.graph.phase for evaluator in evaluators)]
+        phases = ["train", *(evaluator.name for evaluator in evaluators)]
         batch = learner.graph.layers[0].y.shape[0] * job.updater.accumulate
         return [
             TensorBoardReporter(run.folder, phases, learner.step, learner.rate_at),

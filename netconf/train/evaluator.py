@@ -21,9 +21,11 @@ def take_text(graph: Graph) -> str:
 
 
 class Evaluator:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, name: str | None = None) -> None:
         job, event = graph.job, "validate" if graph.phase == "validation" else "test"
         self.graph, self.schedule = graph, Periodic.of(job, event)
+        self.name = name or graph.phase
+        self.first_step: int = job.step  # when its data stood at the first record
         self._count_field = f"{event}_steps"
         self._batch_count: int = getattr(job, self._count_field)  # 0 for every record once
         self.enabled = self._batch_count > 0 or not job.has(self._count_field)
@@ -54,14 +56,15 @@ class Evaluator:
         if not self._batch_count:
             return zip(*(every_record(layer.stream, layer.declared_shape[0]) for layer in layers))
         # Each evaluation goes on where the one before ended, so the step alone says where that is.
-        earlier = self.schedule.count_before(step) - self.schedule.count_before(self.graph.job.step)
+        earlier = self.schedule.count_before(step) - self.schedule.count_before(self.first_step)
         for layer in layers:
             layer.batches.position = earlier * self._batch_count * layer.declared_shape[0]
         return ([layer.batches.next() for layer in layers] for _ in range(self._batch_count))
 
     def evaluate(self, step: int, between_batches: Callable[[], None] = lambda: None) -> dict[str, float]:
         self.prepare()
-        self.graph.restart()
+        if self.graph.phase != "test" or self.graph.job.test_resets_state:
+            self.graph.restart()
         layers = self.graph.data_layers
         used: dict[MeteredPass, None] = {}
         for i, batches in enumerate(self._batches(step)):

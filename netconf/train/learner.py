@@ -86,6 +86,14 @@ class Learner:
         self._latest = training
         return training
 
+    def measure(self) -> Means:
+        """The metrics of the next batch, without an update."""
+        forward = MeteredPass(self.graph, ())
+        forward.compile()
+        batches = [layer.batches.next() for layer in forward.readers]
+        forward.run({}, batches, self.step * self.graph.job.updater.accumulate)
+        return forward.take_metrics()[-1]
+
     def take_metrics(self) -> list[Means]:
         """Those of each step since the last call. Call it before the inputs' shapes change."""
         rows, count = self._latest.take_metrics() if self._latest else [], self._batches_in_step

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -45,6 +46,8 @@ class Loop:
         self._reports = Periodic(job.disp_freq or default_gap, job.disp_after)
         self._next_poll = 0.0
         self._unshown = Means()
+        self._window: deque[Means] = deque(maxlen=job.disp_window)
+        self._ends_on_schedule: bool = job.end_on_schedule
         self.evaluations: dict[str, dict[str, float]] = {}
 
     def run(self, stop: StopRequest) -> None:
@@ -76,8 +79,13 @@ class Loop:
         if self._learner.unreported.sums:
             self._report()
         self._checkpoint()
+        learner = self._learner
+        if self._ends_on_schedule and learner.graph.job.disp_freq and self._reports.fires(learner.step):
+            self._window.append(last := learner.measure())
+            self._announce(learner.step, last)
         for evaluator in self._evaluators:
-            self._evaluate(evaluator)
+            if not self._ends_on_schedule or evaluator.schedule.fires(learner.step):
+                self._evaluate(evaluator)
 
     def _collect(self) -> None:
         rows = self._learner.take_metrics()
@@ -86,6 +94,7 @@ class Loop:
                 raise RunError(f"training diverged: the loss is {loss} at step {step}; try a lower learning rate")
             self._learner.unreported.add(row)
             self._unshown.add(row)
+            self._window.append(row)
 
     def _show_progress(self) -> None:
         self._collect()
@@ -96,15 +105,19 @@ class Loop:
 
     def _report(self) -> None:
         self._collect()
+        self._announce(self._learner.step - 1, self._learner.unreported)
+
+    def _announce(self, step: int, unreported: Means) -> None:
         learner = self._learner
-        learner.reported, learner.unreported = learner.unreported.values(), Means()
+        learner.reported = (Means.of(self._window) if self._window else unreported).values()
+        learner.unreported = Means()
         for listener in self._listeners:
-            listener.on_report("train", learner.step - 1, learner.reported)
+            listener.on_report("train", step, learner.reported)
         self._show_text(learner.graph)
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         self._collect()
-        phase, step = evaluator.graph.phase, self._learner.step
+        phase, step = evaluator.name, self._learner.step
         self.evaluations[phase] = evaluator.evaluate(step, self._stop.check)
         for listener in self._listeners:
             listener.on_report(phase, step, self.evaluations[phase])

@@ -1,5 +1,6 @@
 """Building all of a job's nets on one set of parameters."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 
@@ -16,9 +17,9 @@ from netconf.train.rates import rate_schedule
 
 
 def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Evaluator]]:
-    """The learner, and an evaluator for each phase that has data of its own. Their faults are listed together."""
+    """The learner, and an evaluator for each net that there is data to evaluate. Their faults are listed together."""
     store, problems = new_store(job, backend), Problems()
-    evaluated = [phase for phase in PHASES if phase != "train" and has_own_data(job, phase)]
+    evaluated = [phase for phase in PHASES if phase != "train" and _is_evaluated(job, phase)]
     evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)
@@ -27,9 +28,24 @@ def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Eval
     for phase in evaluated:
         with problems.collect():
             evaluators[phase] = Evaluator(Graph(job, phase, store))
+    for number, test in enumerate(job.extra_test, 1):
+        with problems.collect():
+            name = f"test_{number}"
+            evaluators[name] = Evaluator(Graph(_with_test(job, test), "test", store), name)
     if problems.messages:
         raise InputError(*_once_each([*_faults_in_sources(job, ["train", *evaluated]), *problems.messages]))
     return learner, evaluators
+
+
+def _is_evaluated(job: Section, phase: Phase) -> bool:
+    return has_own_data(job, phase) or (phase == "test" and job.test_without_own_data)
+
+
+def _with_test(job: Section, test: Section) -> Section:
+    """A view of the job in which one of its extra tests stands for the usual one."""
+    view = dataclasses.replace(job)
+    vars(view).update(neuralnet=test.neuralnet, test_steps=test.test_steps)
+    return view
 
 
 def _faults_in_sources(job: Section, phases: Iterable[Phase]) -> list[str]:
@@ -53,7 +69,7 @@ def _once_each(messages: Iterable[str]) -> Iterable[str]:
 
 def can_be_tested(job: Section) -> bool:
     """A job that trains needs data of its own for testing. One that does not is all test."""
-    return has_own_data(job, "test") or not job.has("train_steps")
+    return _is_evaluated(job, "test") or not job.has("train_steps")
 
 
 def no_test_data(job: Section) -> InputError:

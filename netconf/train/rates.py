@@ -14,19 +14,30 @@ _CONF_FIELDS = {
     "kInverse": "inverse_conf",
     "kInverseT": "inverset_conf",
     "kCosine": "cosine_conf",
+    "kMultiStep": "multistep_conf",
+    "kPolynomial": "polynomial_conf",
+    "kLogistic": "logistic_conf",
 }
+_SPANNING_THE_RUN = ("kCosine", "kPolynomial")
 
 
 def rate_schedule(job: Section) -> Callable[[int], float]:
     rate = job.updater.learning_rate
     conf, base, warmup = _settings(rate), rate.base_lr, max(rate.warmup, 1)
 
-    def cosine(step: int) -> float:
-        progress = min(step / max(conf.steps or job.train_steps, 1), 1)
-        return conf.final_lr + (base - conf.final_lr) * (1 + math.cos(math.pi * progress)) / 2
+    def progress(step: int) -> float:
+        return min(step / (conf.steps or job.train_steps), 1)
 
-    if rate.type == "kCosine" and not (conf.steps or job.train_steps):
-        raise rate.error("kCosine needs train_steps or cosine_conf { steps: ... }, found neither", "type")
+    def cosine(step: int) -> float:
+        return conf.final_lr + (base - conf.final_lr) * (1 + math.cos(math.pi * progress(step))) / 2
+
+    def logistic(step: int) -> float:
+        exponent = conf.gamma * (step - conf.midpoint)
+        return base * math.exp(min(exponent, 0)) / (1 + math.exp(-abs(exponent)))  # neither side overflows
+
+    if rate.type in _SPANNING_THE_RUN and not (conf.steps or job.train_steps):
+        text = f"{rate.type} needs train_steps or {_CONF_FIELDS[rate.type]} {{ steps: ... }}, found neither"
+        raise rate.error(text, "type")
     schedules: dict[str, Callable[[int], float]] = {
         "kFixed": lambda step: base,
         "kFixedStep": lambda step: conf.step_lr[max(bisect.bisect(conf.step, step) - 1, 0)],
@@ -36,6 +47,9 @@ def rate_schedule(job: Section) -> Callable[[int], float]:
         "kInverse": lambda step: base * (1 + conf.gamma * step) ** -conf.pow,
         "kInverseT": lambda step: base / (1 + step / conf.final_lr),
         "kCosine": cosine,
+        "kMultiStep": lambda step: base * conf.gamma ** sum(change <= step for change in conf.step),
+        "kPolynomial": lambda step: base * (1 - progress(step)) ** conf.pow,
+        "kLogistic": logistic,
     }
     schedule = schedules[rate.type]
 
@@ -57,7 +71,7 @@ def _settings(rate: Section) -> Section:
     if rate.type == "kFixed":
         return rate
     conf = getattr(rate, field := _CONF_FIELDS[rate.type])
-    if rate.type != "kCosine" and not rate.has(field):
+    if rate.type not in _SPANNING_THE_RUN and not rate.has(field):
         raise rate.error(f"{rate.type} needs {field} {{ ... }}, found none", "type")
     if rate.type == "kFixedStep" and (len(conf.step) != len(conf.step_lr) or conf.step != sorted(conf.step)):
         raise conf.error(f"expected a rising step for each of the {len(conf.step_lr)} rates, found {conf.step}", "step")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from netconf.config.section import Section
 from netconf.layers.param import Param
 from netconf.plan.expr import Expr, Term
-from netconf.plan.functions import absolute, maximum, minimum, sqrt
+from netconf.plan.functions import absolute, maximum, minimum, sqrt, where
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
@@ -40,8 +40,9 @@ class Updater:
 
     @property
     def idle_settings(self) -> list[str]:
-        """Numbers that the job writes in vain. As in SINGA they are no error, so `--set` can try another type."""
-        return [f for f in ("momentum", "delta") if self.conf.has(f) and getattr(self.conf, f) and f not in self.reads]
+        """Settings that the job writes in vain. As in SINGA they are no error, so `--set` can try another type."""
+        fields = ("momentum", "delta", "delta_outside_root", "bias_correction")
+        return [f for f in fields if self.conf.has(f) and getattr(self.conf, f) and f not in self.reads]
 
     def inputs(self, rate: float, count: int) -> dict[Tensor, float]:
         """All that changes from step to step, for the `count`-th update (from 1). The rest is compiled in."""
@@ -60,12 +61,17 @@ class Updater:
             plan.origin = Origin(param.layer.name, "update")
             weight, rate, state = param.tensor.as_expr(), self.rate * param.spec.lr_scale, self.state[param].values()
             if decay := self.conf.weight_decay * param.spec.wd_scale:
+                slope = weight if self.conf.decay_norm == "L2" else where(weight > 0, 1, where(weight < 0, -1, 0))
                 if self.decays_gradient:
-                    gradient += decay * weight
+                    gradient += decay * slope
                 else:
-                    weight -= rate * decay * weight
+                    weight -= rate * decay * slope
             change, *new_state = self.rule(gradient, rate, *state)
             plan.assign_together((param.tensor, weight - change), *zip(state, new_state))
+
+    def _root(self, square: Expr) -> Expr:
+        """A root that is safe to divide by."""
+        return sqrt(square) + self.conf.delta if self.conf.delta_outside_root else sqrt(square + self.conf.delta)
 
     def _clamped_and_shared(self, param: Param, gradient: Expr) -> Expr:
         conf = self.conf
@@ -112,19 +118,19 @@ class Nesterov(SGD):
 
 
 class AdaGrad(Updater):
-    """Duchi et al., 2011. Here and below, δ is under the root where SINGA has it so."""
+    """Duchi et al., 2011."""
 
-    slots, reads = ("squares",), ("delta",)
+    slots, reads = ("squares",), ("delta", "delta_outside_root")
 
     def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
         squares = state[0] + gradient * gradient
-        return rate * gradient / sqrt(squares + self.conf.delta), squares
+        return rate * gradient / self._root(squares), squares
 
 
 class RMSProp(Updater):
     """Tieleman and Hinton, 2012."""
 
-    slots, reads = ("mean_square",), ("rmsprop_conf", "delta")
+    slots, reads = ("mean_square",), ("rmsprop_conf", "delta", "delta_outside_root")
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -133,7 +139,7 @@ class RMSProp(Updater):
 
     def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
         square = _running_mean(state[0], gradient * gradient, self.conf.rmsprop_conf.rho)
-        return rate * gradient / sqrt(square + self.conf.delta), square
+        return rate * gradient / self._root(square), square
 
 
 class AdaDelta(Updater):
@@ -149,9 +155,15 @@ class AdaDelta(Updater):
 
 
 class Adam(Updater):
-    """Kingma and Ba, 2015, but without their bias correction, as in SINGA."""
+    """Kingma and Ba, 2015. As in SINGA, their bias correction is left out unless the job asks for it."""
 
-    slots, reads = ("mean", "mean_square"), ("adam_conf", "delta")
+    slots = ("mean", "mean_square")
+    reads: tuple[str, ...] = ("adam_conf", "delta", "delta_outside_root", "bias_correction")
+
+    def inputs(self, rate: float, count: int) -> dict[Tensor, float]:
+        if self.conf.bias_correction:
+            rate *= (1 - self.conf.adam_conf.beta2**count) ** 0.5 / (1 - self.conf.adam_conf.beta1**count)
+        return super().inputs(rate, count)
 
     def rule(self, gradient: Expr, rate: Expr, *state: Tensor) -> tuple[Term, ...]:
         mean = _running_mean(state[0], gradient, self.conf.adam_conf.beta1)
@@ -159,20 +171,21 @@ class Adam(Updater):
         return rate * self.direction(mean, square), mean, square
 
     def direction(self, mean: Expr, square: Expr) -> Expr:
-        return mean / sqrt(square + self.conf.delta)
+        return mean / self._root(square)
 
 
 class AdamW(Adam):
     """Loshchilov and Hutter, 2019, with bias correction: PyTorch's numbers."""
 
-    decays_gradient = False
+    reads, decays_gradient = ("adam_conf", "delta"), False
 
     def __init__(self, conf: Section, params: Iterable[Param]) -> None:
         super().__init__(conf, params)
         self._mean_correction, self._square_correction = Tensor.new(()), Tensor.new(())
 
     def inputs(self, rate: float, count: int) -> dict[Tensor, float]:
-        return super().inputs(rate, count) | {
+        return {
+            self.rate: rate,
             self._mean_correction: 1 / (1 - self.conf.adam_conf.beta1**count),
             self._square_correction: 1 / (1 - self.conf.adam_conf.beta2**count),
         }

@@ -43,26 +43,33 @@ def nesterov(rng):
     return {"momentum": momentum}, rule
 
 
+def _root(rng, delta):
+    """Where delta goes, as settings and as a function."""
+    if pick(rng, False, True):
+        return {"delta": delta, "delta_outside_root": True}, lambda x: np.sqrt(x) + delta
+    return {"delta": delta}, lambda x: np.sqrt(x + delta)
+
+
 @row("kAdaGrad")
 def adagrad(rng):
-    delta = pick(rng, 1e-3, 0.1)
+    settings, root = _root(rng, pick(rng, 0.01, 0.1))
 
     def rule(w, g, rate, state):
         state["h"] += g**2
-        return w - rate * g / np.sqrt(state["h"] + delta)
+        return w - rate * g / root(state["h"])
 
-    return {"delta": delta}, rule
+    return settings, rule
 
 
 @row("kRMSProp")
 def rmsprop(rng):
-    rho, delta = pick(rng, 0, 0.9), pick(rng, 1e-3, 0.1)
+    rho, (settings, root) = pick(rng, 0, 0.9), _root(rng, pick(rng, 0.01, 0.1))
 
     def rule(w, g, rate, state):
         state["h"] = rho * state["h"] + (1 - rho) * g**2
-        return w - rate * g / np.sqrt(state["h"] + delta)
+        return w - rate * g / root(state["h"])
 
-    return {"rmsprop_conf": {"rho": rho}, "delta": delta}, rule
+    return {"rmsprop_conf": {"rho": rho}} | settings, rule
 
 
 @row("kAdaDelta")
@@ -85,13 +92,17 @@ def _adam_settings(rng):
 @row("kAdam")
 def adam(rng):
     beta1, beta2, delta = _adam_settings(rng)
+    corrected, (settings, root) = pick(rng, False, True), _root(rng, delta)
 
     def rule(w, g, rate, state):
+        state["t"] += 1
+        if corrected:
+            rate *= np.sqrt(1 - beta2 ** state["t"]) / (1 - beta1 ** state["t"])
         state["h"] = beta1 * state["h"] + (1 - beta1) * g
         state["u"] = beta2 * state["u"] + (1 - beta2) * g**2
-        return w - rate * state["h"] / np.sqrt(state["u"] + delta)
+        return w - rate * state["h"] / root(state["u"])
 
-    return {"adam_conf": {"beta1": beta1, "beta2": beta2}, "delta": delta}, rule
+    return {"adam_conf": {"beta1": beta1, "beta2": beta2}, "bias_correction": corrected} | settings, rule
 
 
 @row("kAdamW")
@@ -133,6 +144,7 @@ class UpdaterCase:
     scales: dict[str, tuple[float, float]]  # lr_scale and wd_scale, for each parameter that owns its values
     feed: dict[str, np.ndarray]
     accumulate: int  # the feed is cut into parts, which changes nothing
+    decay_norm: str
 
     @property
     def job(self):
@@ -140,7 +152,7 @@ class UpdaterCase:
         rate = {"type": "kStep", "base_lr": 0.2, "step_conf": {"gamma": 0.5, "change_freq": 2}}
         shared = {"weight_decay": self.weight_decay, "share_gradient": self.share_gradient, "learning_rate": rate}
         updater = {"type": self.type, "clip_low": self.clip[0], "clip_high": self.clip[1]} | shared | self.conf
-        updater["accumulate"] = self.accumulate
+        updater |= {"accumulate": self.accumulate, "decay_norm": self.decay_norm}
         w, b, c = (
             fields(param={"name": f'"{n}"', "lr_scale": lr, "wd_scale": wd}) for n, (lr, wd) in self.scales.items()
         )
@@ -163,9 +175,10 @@ class UpdaterCase:
         if name == "w" and self.share_gradient == "MEAN":
             g = g / 2
         rate, decay = 0.2 * 0.5 ** (step // 2) * lr_scale, self.weight_decay * wd_scale
+        slope = np.sign(w) if self.decay_norm == "L1" else w
         if self.type == "kAdamW":
-            return self.rule(w * (1 - rate * decay), g, rate, state)
-        return self.rule(w, g + decay * w, rate, state)
+            return self.rule(w - rate * decay * slope, g, rate, state)
+        return self.rule(w, g + decay * slope, rate, state)
 
 
 def draw_updater(type, seed):
@@ -179,4 +192,5 @@ def draw_updater(type, seed):
         scales={name: (pick(rng, 1, 1, 2, 0.5, 0), pick(rng, 1, 0, 3)) for name in "wbc"},
         feed={"x": normal(rng, (4, 19)), "label": rng.integers(19, size=4)},
         accumulate=pick(rng, 1, 1, 2),
+        decay_norm=pick(rng, "L2", "L1"),
     )

@@ -25,6 +25,10 @@ def schedule(rate):
         ("type: kFixedStep fixedstep_conf { step: [2, 5] step_lr: [3, 1] }", {0: 3, 4: 3, 5: 1, 99: 1}),
         ("type: kCosine", {0: 8, 50: 4, 100: 0, 150: 0}),
         ("type: kCosine warmup: 2 cosine_conf { steps: 3 final_lr: 4 }", {0: 4, 1: 7, 2: 5, 3: 4, 9: 4}),
+        ("type: kMultiStep multistep_conf { gamma: 0.5 step: [2, 5] }", {1: 8, 2: 4, 4: 4, 5: 2}),
+        ("type: kPolynomial", {0: 8, 25: 6, 100: 0, 150: 0}),
+        ("type: kPolynomial polynomial_conf { pow: 2 steps: 4 }", {1: 4.5, 2: 2}),
+        ("type: kLogistic logistic_conf { gamma: -1 midpoint: 1000 }", {0: 8, 999: 5.8484686, 1000: 4, 9999: 0}),
     ],
 )
 def test_rates(rate, expected):
