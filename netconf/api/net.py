@@ -22,7 +22,7 @@ from netconf.net.requests import BackwardPass, ForwardPass, Request
 from netconf.net.wiring import PHASES
 from netconf.plan.tensor import Shape
 
-_CACHED_PASSES = 8
+_CACHED_PASSES = 16  # a detector's pyramid of sizes fits
 
 
 class UnknownName(InputError, KeyError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -106,7 +107,7 @@ class Tensor(Operand):
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def axes(self) -> tuple[Expr, ...]:
         return tuple(axis(position, size) for position, size in enumerate(self.shape))
 
@@ -118,8 +119,12 @@ class Tensor(Operand):
     def address(self, indices: Sequence[Term]) -> Expr:
         return linear(zip(indices, self.strides, strict=True), self.offset)
 
-    def as_expr(self) -> Expr:
+    @cached_property
+    def _element(self) -> Expr:
         return self[self.axes]
+
+    def as_expr(self) -> Expr:
+        return self._element
 
     def __getitem__(self, indices: Term | tuple[Term, ...]) -> Expr:
         return self.buffer.load(self.address(indices if isinstance(indices, tuple) else (indices,)))
