@@ -8,26 +8,22 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
 
 import numpy as np
 
-from netconf.data.source import Source
+from netconf.data.source import Batch, Source
 
 # Waking a thread costs more than reading a small batch, so it hands over several at a time.
 _HANDOVER_BYTES = 1 << 20
 _MAX_HANDOVER_BATCHES = 64
 
 
-class Batch(NamedTuple):
-    data: np.ndarray
-    labels: np.ndarray | None
-
-
 class RecordOrder:
     """The endless stream of record numbers, epoch after epoch, as a pure function of the position in it."""
 
-    def __init__(self, count: int, shuffle: bool, seed: int, skip: int = 0) -> None:
+    def __init__(self, count: int, shuffle: bool, seed: int, skip: int = 0, groups: tuple[int, ...] = ()) -> None:
+        """With `groups`, the sizes of consecutive runs of records, a shuffle permutes the runs and then each run."""
+        self._groups = groups or (count,)
         self._count, self._shuffle, self._seed = count, shuffle, seed % 2**64
         self._offset = int(np.random.default_rng(self._seed).integers(skip + 1)) if skip else 0
         self._newest_epoch = (-1, np.arange(0))
@@ -47,7 +43,8 @@ class RecordOrder:
         known_epoch, permutation = self._newest_epoch
         if epoch != known_epoch:
             random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=[epoch]))
-            permutation = random.permutation(self._count)
+            runs = np.split(np.arange(self._count), np.cumsum(self._groups)[:-1])
+            permutation = np.concatenate([random.permutation(runs[i]) for i in random.permutation(len(runs))])
             self._newest_epoch = epoch, permutation
         return permutation
 
@@ -101,16 +98,11 @@ class Batches:
 def every_record(source: Source, batch_size: int) -> Iterator[Batch]:
     """Each record once, in file order. The last batch may be short."""
     for start in range(0, source.count, batch_size):
-        yield _read(source, np.arange(start, min(start + batch_size, source.count)))
-
-
-def _read(source: Source, indices: np.ndarray) -> Batch:
-    labels = source.labels
-    return Batch(source.read(indices), None if labels is None else labels.take(indices, axis=0))
+        yield source.batch(np.arange(start, min(start + batch_size, source.count)), start)
 
 
 def _read_batches(source: Source, order: RecordOrder, batch_size: int, length: int, position: int) -> list[Batch]:
-    data, labels = _read(source, order.indices(position, length))
+    data, labels = source.batch(order.indices(position, length), position)
     parts = (slice(start, start + batch_size) for start in range(0, length, batch_size))
     return [Batch(data[part], None if labels is None else labels[part]) for part in parts]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from netconf.config.errors import InputError
 from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC
 from netconf.data.kvfile import SHARD_NAME
+from netconf.data.leveldb import INDEX_NAME
 from netconf.data.lmdb import DATABASE_NAME
 from netconf.data.stored import quoted, reading
 
@@ -14,13 +15,14 @@ _BACKEND_BY_MAGIC = {
     b"PK\x05\x06": "npz",
     b"\x89HDF": "hdf5",
 }
+_BACKEND_BY_MEMBER = {SHARD_NAME: "kvfile", DATABASE_NAME: "lmdb", INDEX_NAME: "leveldb"}
 
 
 def detect_backend(path: Path) -> str | None:
     """None if the content is like that of no back end."""
     with reading(quoted(path)):
         if path.is_dir():
-            return "kvfile" if (path / SHARD_NAME).exists() else "lmdb" if (path / DATABASE_NAME).exists() else "images"
+            return next((backend for name, backend in _BACKEND_BY_MEMBER.items() if (path / name).exists()), None)
         with path.open("rb") as file:
             start = file.read(512)
     if not start:

@@ -1,15 +1,14 @@
 """Reads Caffe's LMDB databases: a folder whose `data.mdb` holds a Datum for each key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from netconf.config.errors import InputError
-from netconf.data.messages import Messages
-from netconf.data.stored import Contents, quoted, reading
+from netconf.data.database import Database
+from netconf.data.stored import quoted, reading
 from netconf.locks import Lock
 
 DATABASE_NAME = "data.mdb"
@@ -19,26 +18,42 @@ _RECORDS_IN_A_VISIT = 256
 _turn = Lock()
 
 
-def open_lmdb(folder: Path, has_label: bool) -> Contents:
-    if not (folder / DATABASE_NAME).is_file():
-        raise InputError(f"{quoted(folder)} is not an LMDB database: expected a folder that holds {DATABASE_NAME}")
-    with _visit(folder) as database:
-        count = database.stat()["entries"]
-    return Messages(quoted(folder), "CaffeDatum", count, partial(_values, folder)).contents(has_label, flat=False)
+class Lmdb(Database):
+    backend = "lmdb"
 
+    def __init__(self, folder: Path) -> None:
+        if not (folder / DATABASE_NAME).is_file():
+            raise InputError(f"{quoted(folder)} is not an LMDB database: expected a folder that holds {DATABASE_NAME}")
+        self.name, self._folder = quoted(folder), folder
+        with _visit(folder) as database:
+            self.count = database.stat()["entries"]
+        self._keys: list[bytes] = []  # as far as they have been needed: finding all would read much of the file
 
-def _values(folder: Path) -> Iterator[bytes]:
-    """In the order of their keys."""
-    next_key = b""
-    while True:
-        with _visit(folder) as database, database.begin() as transaction:
+    def values(self) -> Iterator[bytes]:
+        next_key = b""
+        while True:
+            with self._cursor_at(next_key) as cursor:
+                entries = list(islice(cursor, _RECORDS_IN_A_VISIT + 1))
+            yield from (value for _, value in entries[:_RECORDS_IN_A_VISIT])
+            if len(entries) <= _RECORDS_IN_A_VISIT:
+                return
+            next_key, _ = entries[-1]
+
+    def values_at(self, numbers: Sequence[int]) -> list[bytes]:
+        with _turn, self._cursor_at(self._keys[-1] if self._keys else b"") as cursor:
+            known, unknown = min(len(self._keys), 1), max(max(numbers) + 1 - len(self._keys), 0)
+            self._keys += islice(cursor.iternext(values=False), known, known + unknown)
+            values: list[Any] = [cursor.get(self._keys[n]) if n < len(self._keys) else None for n in numbers]
+        if None in values:
+            raise InputError(f"{self.name} has shrunk: expected {self.count:,} records, found fewer")
+        return values
+
+    @contextmanager
+    def _cursor_at(self, key: bytes) -> Iterator[Any]:
+        with _visit(self._folder) as database, database.begin() as transaction:
             cursor = transaction.cursor()
-            cursor.set_range(next_key)
-            entries = list(islice(cursor, _RECORDS_IN_A_VISIT + 1))
-        yield from (value for _, value in entries[:_RECORDS_IN_A_VISIT])
-        if len(entries) <= _RECORDS_IN_A_VISIT:
-            return
-        next_key, _ = entries[-1]
+            cursor.set_range(key)
+            yield cursor
 
 
 @contextmanager

@@ -9,13 +9,19 @@ from google.protobuf.message import DecodeError
 
 from netconf.config.errors import InputError
 from netconf.config.schema import message_class
-from netconf.data.stored import Contents, StoredArray
+from netconf.data.stored import Contents, StoredArray, shape_text
 
 
 class Sample(NamedTuple):
     values: np.ndarray  # flat
     shape: Sequence[int]
     label: int | None
+    encoded: bool = False  # whether the values are the bytes of an image file
+
+    @property
+    def stated_shape(self) -> tuple[int, ...]:
+        """Flat, if the message's sizes do not fit its values."""
+        return tuple(self.shape) if math.prod(self.shape) == len(self.values) else self.values.shape
 
 
 def _sample(message: Any, values: bytes | Sequence[float], shape: Sequence[int]) -> Sample:
@@ -28,9 +34,8 @@ def _from_record(record: Any) -> Sample:
 
 
 def _from_datum(datum: Any) -> Sample:
-    if datum.encoded:
-        raise InputError("is an encoded image, which is not supported yet; make the database without --encoded")
-    return _sample(datum, datum.data or datum.float_data, (datum.channels, datum.height, datum.width))
+    sample = _sample(datum, datum.data or datum.float_data, (datum.channels, datum.height, datum.width))
+    return sample._replace(encoded=True) if datum.encoded else sample
 
 
 def _from_wrapped_record(record: Any) -> Sample:
@@ -42,6 +47,16 @@ def _from_wrapped_record(record: Any) -> Sample:
 _SAMPLE_OF = {"RecordProto": _from_record, "Record": _from_wrapped_record, "CaffeDatum": _from_datum}
 
 
+def parse_sample(name: str, kind: str, number: int, value: bytes) -> Sample:
+    """Record `number` of the source `name`, from the bytes of a message of the type `kind`."""
+    try:
+        return _SAMPLE_OF[kind](message_class(kind).FromString(value))
+    except DecodeError as error:
+        raise InputError(f"record {number} of {name} is damaged: expected a {kind}, found {value[:16]!r}") from error
+    except InputError as error:
+        raise InputError(f"record {number} of {name} {error}") from None
+
+
 class Messages:
     """`count` messages of the type `kind`. Each call of `values` goes through their bytes from the start."""
 
@@ -49,41 +64,38 @@ class Messages:
         self._name, self._kind, self._count, self._values = name, kind, count, values
         if not count:
             raise InputError(f"{name} is empty: expected at least one record")
-        first = next(self._samples())
+        self.first = first = next(self._samples())
         self._width, self._dtype = len(first.values), first.values.dtype
-        self._stated_shape = tuple(first.shape) if math.prod(first.shape) == self._width else (self._width,)
+
         self._labels = np.zeros(count, np.float32)  # filled along with the records, to parse the file once
 
     def contents(self, has_label: bool, flat: bool) -> Contents:
         """With `flat`, the shape that the records state is ignored, as SINGA does."""
-        shape = (self._width,) if flat else self._stated_shape
+        shape = (self._width,) if flat else self.first.stated_shape
         records = StoredArray(self._name, (self._count, *shape), self._dtype, self._read_records)
         if has_label and any(sample.label is not None for sample in self._samples()):
             return Contents(records, StoredArray(self._name, (self._count,), self._labels.dtype, lambda: self._labels))
         return Contents(records, None)
 
+    def have_one_shape(self) -> bool:
+        return all(sample.shape == self.first.shape for sample in self._samples())
+
     def _read_records(self) -> np.ndarray:
         records = np.empty((self._count, self._width), self._dtype)
         number = -1
-        for number, (values, _, label) in zip(range(self._count), self._samples()):
+        for number, (values, shape, label, _) in zip(range(self._count), self._samples()):
             if len(values) != self._width or values.itemsize > records.itemsize:
                 raise InputError(
                     f"record {number} of {self._name} differs from record 0: "
                     f"expected {self._width} values of {self._dtype}, found {len(values)} of {values.dtype}"
                 )
+            if self._kind == "CaffeDatum" and shape != self.first.shape:  # SINGA ignores the shapes of its own
+                found = f"expected {shape_text(self.first.shape)}, found {shape_text(shape)}"
+                raise InputError(f"record {number} of {self._name} differs from record 0: {found}")
             records[number], self._labels[number] = values, label or 0
         if number + 1 < self._count:
             raise InputError(f"{self._name} has shrunk: expected {self._count:,} records, found {number + 1:,}")
         return records
 
     def _samples(self) -> Iterator[Sample]:
-        parse, sample_of = message_class(self._kind).FromString, _SAMPLE_OF[self._kind]
-        for number, value in enumerate(self._values()):
-            try:
-                yield sample_of(parse(value))
-            except DecodeError as error:
-                raise InputError(
-                    f"record {number} of {self._name} is damaged: expected a {self._kind}, found {value[:16]!r}"
-                ) from error
-            except InputError as error:
-                raise InputError(f"record {number} of {self._name} {error}") from None
+        return (parse_sample(self._name, self._kind, *numbered) for numbered in enumerate(self._values()))

@@ -29,6 +29,11 @@ def open_npz(path: Path, has_label: bool) -> Contents:
     return Contents(_open_member(path, members["data"]), labels)
 
 
+def is_npy(path: Path) -> bool:
+    with reading(quoted(path)), path.open("rb") as file:
+        return file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+
+
 def open_npy(path: Path) -> StoredArray:
     with reading(quoted(path)):
         return _open_array(quoted(path), lambda: path.open("rb"), path.stat().st_size)

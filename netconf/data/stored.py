@@ -14,6 +14,7 @@ import numpy as np
 from netconf.config.errors import InputError
 
 _PIECE_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 28
 
 
 class StoredArray(NamedTuple):
@@ -51,6 +52,22 @@ def reading(name: str) -> Iterator[None]:
         if reason := getattr(error, "strerror", None):
             raise InputError(f"cannot read {name}: {reason}") from error
         raise InputError(f"{name} is damaged or cut off: {error}") from error
+
+
+def read_lines(path: Path) -> dict[int, str]:
+    """The lines of a text that are not blank, by number."""
+    try:
+        with reading(quoted(path)):
+            text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        found = error.object[error.start : error.end]
+        raise InputError(f"{quoted(path)} is not UTF-8 text: found {found!r} at byte {error.start}") from error
+    return {number: line for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
+
+
+def is_small(size: int) -> bool:
+    """Whether a source of so many bytes is better loaded whole than read for each batch."""
+    return size <= _SMALL_BYTES
 
 
 def byte_count(shape: Sequence[int], dtype: np.dtype) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from netconf.config.errors import InputError
-from netconf.data.stored import Contents, StoredArray, quoted, reading
+from netconf.data.stored import Contents, StoredArray, quoted, read_lines
 
 _USUAL_SEPARATORS = ";\t|, "
 _WORD = re.compile(r"\b[^\W\d]")  # a letter that starts a word, unlike the e of 1e5
@@ -47,17 +47,13 @@ class _TextFile:
 
     def _read_lines(self, path: Path) -> dict[int, str]:
         """The lines that are not blank, by number, with every separator turned into the first."""
-        try:
-            with reading(self.name):
-                text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            found = error.object[error.start : error.end]
-            raise InputError(f"{self.name} is not UTF-8 text: found {found!r} at byte {error.start}") from error
+        lines = read_lines(path)
+        text = "\n".join(lines.values())
         for separator in self.separators[1:]:
             text = re.sub(" +$", "", text, flags=re.MULTILINE) if separator == " " else text
             text = text.replace(separator, self.delimiter)
-        lines = enumerate((line.lstrip(" ").rstrip() for line in text.split("\n")), start=1)
-        return {number: line for number, line in lines if line.strip(" " + self.delimiter)}
+        stripped = zip(lines, (line.lstrip(" ").rstrip() for line in text.split("\n")))
+        return {number: line for number, line in stripped if line.strip(" " + self.delimiter)}
 
     def _parse(self, lines: list[str]) -> np.ndarray | None:
         """The lines as a table, or None unless they are equally long rows of finite numbers."""

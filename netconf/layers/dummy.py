@@ -1,10 +1,26 @@
-"""A stand-in for the missing ends of a net."""
+"""Stand-ins for data, and for the missing ends of a net."""
 
 from netconf.config.section import Section
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
+
+
+@serves("kFill")
+class Fill(Layer):
+    """A constant, or noise that is drawn anew in each pass: y = `value` + `std` · normal + `range` · uniform."""
+
+    conf_field = "fill_conf"
+    source_count = (0, 0)
+
+    def setup(self) -> None:
+        self.add_output([size * self.steps for size in self.conf.shape[:1]] + self.conf.shape[1:])
+
+    def compute_feature(self, plan: Plan) -> None:
+        normal = self.conf.std and self.conf.std * self.random.normal(self.y)
+        uniform = self.conf.range and self.conf.range * self.random.uniform(self.y, draw=1)
+        plan.assign(self.y, self.conf.value + normal + uniform)
 
 
 @serves("kDummy")

@@ -1,6 +1,7 @@
 """Where values enter a net: from Python, or from a source of records."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,15 +9,17 @@ from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.data.batches import Batches, RecordOrder
 from netconf.data.formats import open_source, read_statistic, shuffles
-from netconf.data.source import RecordNumbers, Source
+from netconf.data.source import Batch, Checked, RecordNumbers, Source
+from netconf.data.stored import shape_text
 from netconf.layers.arrays import check_labels
+from netconf.layers.cropping import Crops
 from netconf.layers.layer import Blob, Context, Layer
 from netconf.layers.registry import serves
-from netconf.plan.expr import Kind, Term, cast
+from netconf.plan.expr import Expr, Kind, Term, cast
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
-_STATISTICS = ("mean_value", "std_value", "mean_file", "std_file")
+_STATISTICS = ("mean_value", "std_value", "mean_file", "std_file", "scale")
 
 
 class Entry(Layer):
@@ -54,10 +57,11 @@ class RecordInput(Entry):
     def __init__(self, spec: Section, context: Context) -> None:
         super().__init__(spec, context)
         self._statistics: dict[str, Tensor] = {}
+        self._readers: list[tuple[Layer, int] | None] = []  # who takes the records, and the labels, for classes
 
     @functools.cached_property
     def source(self) -> Source:
-        return open_source(self.conf, self.context.phase)
+        return open_source(self.conf, self.context.phase, crop_seed=self.context.job.seed if self.training else None)
 
     @functools.cached_property
     def _source_if_any(self) -> Source | None:
@@ -72,7 +76,15 @@ class RecordInput(Entry):
     @property
     def declared_shape(self) -> Shape:
         self.required("batchsize")
-        return sum(self.conf.batchsize), *(self.conf.shape or self.source.shape)  # SINGA lists one for each worker
+        return sum(self.conf.batchsize), *(self.conf.shape or self._cropped_shape)  # SINGA lists one for each worker
+
+    @property
+    def _cropped_shape(self) -> Shape:
+        shape, side = self.source.shape, self.conf.crop_size
+        if side and (len(shape) != 3 or side > min(shape[1:])):
+            text = f"expected images of at least {side} x {side}, but {self.source.name} holds {shape_text(shape)}"
+            raise self.conf.error(text, "crop_size")
+        return (shape[0], side, side) if side else shape
 
     @property
     def label_name(self) -> str:
@@ -92,7 +104,12 @@ class RecordInput(Entry):
                 self.outputs.append(self.outputs[0].labels)
 
     def check_settings(self) -> None:
-        channels = self.declared_shape[1]
+        _, *shape = self.declared_shape
+        if self.conf.crop_size and self._source_if_any and shape != list(self._cropped_shape):
+            raise self.conf.error(f"expected the shape of a crop, {list(self._cropped_shape)}, found {shape}", "shape")
+        if self.conf.mirror and len(shape) != 3:
+            raise self.conf.error(f"expected images of (C, H, W), found records of {shape_text(shape)}", "mirror")
+        channels = shape[0] if shape else 1
         for field in ("mean_value", "std_value"):
             if (count := len(getattr(self.conf, field))) not in (0, 1, channels):
                 text = f"expected one value, or one for each of {channels} channels, found {count}"
@@ -103,7 +120,7 @@ class RecordInput(Entry):
         source = self._source_if_any
         return source.label_shape if source else () if self.conf.has_label else None
 
-    def _statistic(self, name: str, neutral: float) -> Term:
+    def _statistic(self, name: str, neutral: float, place: Sequence[Expr]) -> Term:
         """The mean or the std: for each element, for each channel, or one number."""
         values = getattr(self.conf, f"{name}_value") or [neutral]
         if not self.conf.has(f"{name}_file") and len(values) == 1:
@@ -112,12 +129,14 @@ class RecordInput(Entry):
             from_file = self.conf.has(f"{name}_file")
             array = read_statistic(self.conf, f"{name}_file", self.source) if from_file else np.array(values)
             self._statistics[name] = Tensor.new((1, *array.shape)).persistent(lambda: array)
-        return self._statistics[name]
+        statistic = self._statistics[name]
+        return statistic[0, *place[: statistic.rank - 1]]
 
     @functools.cached_property
     def _resident(self) -> Tensor | None:
         """All the records, if the device is to keep them."""
-        source = self.source
+        if (source := self.source).streamed:
+            return None
         records = Tensor.row_major((source.count, *source.shape), np.dtype(source.dtype).name)
         if not self.context.params.backend.holds_data(records.buffer):
             return None
@@ -126,13 +145,27 @@ class RecordInput(Entry):
     @functools.cached_property
     def stream(self) -> Source:
         """What batches are drawn from: the records, or only their numbers if the device has them."""
+        if self.source.streamed:
+            return Checked(self.source, self._check_batch)
         return RecordNumbers(self.source) if self._resident else self.source
 
     def compute_feature(self, plan: Plan) -> None:
         n, *place = self.y.axes
         self.raw = Tensor.row_major((n.size, *self.stream.shape), np.dtype(self.stream.dtype).name)
-        record = self._resident[self.raw, *place] if self._resident else self.raw
-        plan.assign(self.y, (cast(record, Kind.FLOAT) - self._statistic("mean", 0)) / self._statistic("std", 1))
+        plan.assign(self.y, self.transformed(plan, place))
+
+    def stored(self, place: Sequence[Expr]) -> Expr:
+        """An element of each of the batch's records."""
+        raw = self._resident[self.raw, *place] if self._resident else self.raw[self.y.axes[0], *place]
+        return cast(raw, Kind.FLOAT)
+
+    def transformed(self, plan: Plan, place: Sequence[Expr]) -> Expr:
+        if self.conf.crop_size or self.conf.mirror:
+            whole = self.y.shape[0], *self.source.shape
+            crops = Crops(plan, self.random, whole, self.y.shape, at_random=self.training, mirror=self.conf.mirror)
+            _, *place = crops.in_whole(self.y.axes)
+        centred = self.stored(place) - self._statistic("mean", 0, place)
+        return centred / self._statistic("std", 1, place) * self.conf.scale
 
     @functools.cached_property
     def batches(self) -> Batches:
@@ -142,17 +175,31 @@ class RecordInput(Entry):
 
     def order(self) -> RecordOrder:
         shuffle = shuffles(self.conf, self.source) and (self.training or self.conf.has("shuffle"))
-        return RecordOrder(self.source.count, shuffle, self.context.job.seed, self.conf.random_skip)
+        seed, skip = self.context.job.seed, self.conf.random_skip
+        return RecordOrder(self.source.count, shuffle, seed, skip, self.source.file_counts)
 
     def load(self) -> None:
-        """Reads the whole source, and checks its labels against the layers that will use them."""
-        source, labels = self.source, self.outputs[0].labels
+        """Reads what the source keeps in memory, and checks its labels against the layers that will use them."""
+        source, output = self.source, self.outputs[0]
+        of_ids = None if {*_STATISTICS} & {*self.conf.written()} else output.classifier
+        self._readers = [of_ids, output.labels.classifier if output.labels else None]
         try:
             source.load()
-            if labels and labels.classifier and source.labels is not None:
-                reader, classes = labels.classifier
-                check_labels(source.labels, classes, source.name, reader.name)
-            if (reader_of_ids := self.outputs[0].classifier) and not {*_STATISTICS} & {*self.conf.written()}:
-                check_labels(source.read(np.arange(source.count)), reader_of_ids[1], source.name, reader_of_ids[0].name)
+            ids = source.read(np.arange(source.count)) if of_ids and not source.streamed else None
+            self._check(ids, source.labels, source.name)
         except InputError as error:
             raise self.conf.error(str(error)) from None
+
+    def _check(self, records: np.ndarray | None, labels: np.ndarray | None, what: str) -> None:
+        for values, reader in zip((records, labels), self._readers):
+            if reader and values is not None:
+                check_labels(values, reader[1], what, reader[0].name)
+
+    def _check_batch(self, batch: Batch, numbers: np.ndarray) -> None:
+        """A streamed source is read only once, so its labels are checked as they pass."""
+        try:
+            self._check(*batch, self.source.name)
+        except InputError:
+            for i, number in enumerate(numbers):
+                labels = None if batch.labels is None else batch.labels[i : i + 1]
+                self._check(batch.data[i : i + 1], labels, f"record {number} of {self.source.name}")

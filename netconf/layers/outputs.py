@@ -1,6 +1,7 @@
 """Layers that write their source out. They do so only when the net runs on its own data, not on arrays from Python."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import math
@@ -14,6 +15,7 @@ from netconf.config.errors import InputError, RunError
 from netconf.config.paths import expand_home
 from netconf.config.schema import message_class
 from netconf.config.section import Section
+from netconf.data.hdf5 import append_rows, holds_only
 from netconf.data.text import read_vocabulary
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves
@@ -60,10 +62,14 @@ class FileOutput(Output):
 
     conf_field = "store_conf"
     backends: tuple[str, ...]
-    _mode = "wb"
+    _started = False
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         raise NotImplementedError
+
+    def write(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        with self._path.open("ab" if self._started else "wb") as file:
+            file.write(self.encode(rows, labels))
 
     def setup(self) -> None:
         super().setup()
@@ -93,11 +99,10 @@ class FileOutput(Output):
     def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open(self._mode) as file:
-                file.write(self.encode(rows, labels))
+            self.write(rows, labels)
         except OSError as error:
-            raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror}") from None
-        self._mode = "ab"
+            raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror or error}") from None
+        self._started = True
 
 
 @serves("kCSVOutput")
@@ -127,3 +132,31 @@ class RecordOutput(FileOutput):
             parts += [str(self._count + i).encode(), record.SerializeToString()]
         self._count += len(rows)
         return b"".join(struct.pack("<Q", len(part)) + part for part in parts)
+
+
+@serves("kHDF5Output")
+class HDF5Output(FileOutput):
+    """Writes its first source to the array "data" of `store_conf.path`, and its second or any labels to "label"."""
+
+    backends = ("hdf5",)
+    source_count = (1, 2)
+
+    def default_output_names(self) -> list[str]:
+        return []
+
+    def setup(self) -> None:
+        data, *others = self.sources
+        if others and others[0].shape[:1] != data.shape[:1]:
+            raise self.source_error(f"as many samples as {data.name!r} has", 1)
+        self.sources[0] = dataclasses.replace(data, labels=others[0] if others else data.labels)
+        super().setup()
+        self.outputs.clear()
+
+    def write(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        if not self._started and self._path.exists() and not holds_only(self._path, ["data", "label"]):
+            raise self.conf.error(f"{self.conf.path!r} exists, and is no earlier output; remove it first", "path")
+        data = self.sources[0]
+        arrays = {"data": rows.reshape(-1, *data.shape[1:])}
+        if data.labels and labels is not None:
+            arrays["label"] = labels.reshape(-1, *data.labels.shape[1:])
+        append_rows(self._path, arrays, afresh=not self._started)

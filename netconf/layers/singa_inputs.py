@@ -1,6 +1,7 @@
 """SINGA's other data layers: kCSVInput, and the deprecated ones that leave preprocessing to the layers above."""
 
 import functools
+from collections.abc import Sequence
 
 from netconf.data.batches import RecordOrder
 from netconf.data.formats import open_raw_source, open_source
@@ -8,7 +9,8 @@ from netconf.data.source import Source
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
-from netconf.plan.expr import Term
+from netconf.plan.expr import Expr
+from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape
 
 
@@ -39,8 +41,8 @@ class RawInput(RecordInput):
     def check_settings(self) -> None:
         """The schema checks all that there are."""
 
-    def _statistic(self, name: str, neutral: float) -> Term:
-        return neutral
+    def transformed(self, plan: Plan, place: Sequence[Expr]) -> Expr:
+        return self.stored(place)
 
     def order(self) -> RecordOrder:
         return RecordOrder(self.source.count, False, self.context.job.seed, self.conf.random_skip)

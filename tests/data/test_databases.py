@@ -49,7 +49,8 @@ def test_several_threads_may_read_one_database(tmp_path):
     [
         ([], "is empty"),
         ([b"\xff"], "record 0 .* expected a CaffeDatum"),
-        ([serialised("CaffeDatum", data=b"\x89PNG", encoded=True)], "record 0 .* an encoded image"),
+        ([serialised("CaffeDatum", data=b"\x89PNG", encoded=True)], "record 0 .* is not an image"),
+        ([datum(IMAGES[0], 0), datum(IMAGES[1].T, 0)], "record 1 .* expected 5 x 2 x 3, found 3 x 2 x 5"),
         ([datum(IMAGES[0], 0), datum(IMAGES[1, :1], 0)], "record 1 .* expected 30 values of uint8, found 6"),
     ],
 )
