@@ -20,9 +20,11 @@ def evaluate_job(
     overrides: Sequence[str] = (),
     device: str = "auto",
     threads: int | None = None,
+    level: int | None = None,
+    stages: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Tests `weights`, else the job's newest checkpoint, else its `checkpoint_path`."""
-    opened = open_job(path, overrides)
+    opened = open_job(path, overrides, level, stages)
     space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
     if not weights:
         opened = with_newest_run(opened, space)
@@ -35,7 +37,8 @@ def evaluate_job(
         raise InputError(
             f"there are no weights to test, so train first or pass --weights: {space.nothing_found(opened.job.path)}"
         )
-    if (missing := load_weights(graph, files)) and not graph.generates:  # SINGA's sample job has a layer too many
+    may_lack_some = graph.generates or opened.job.foreign  # SINGA's sample job has a layer too many; Caffe allows it
+    if (missing := load_weights(graph, files)) and not may_lack_some:
         raise InputError(*(str(p.layer.error(f"expected {p.name!r} among the weights, found none")) for p in missing))
     progress = files[-1].progress if files else None
     metrics, text = Evaluator(graph).evaluate(progress.step if progress else job.step), take_text(graph)

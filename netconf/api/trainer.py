@@ -1,6 +1,7 @@
 """`netconf.Trainer`: a job's training, a step at a time or as a whole run."""
 
 import contextlib
+import itertools
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
@@ -17,12 +18,17 @@ from netconf.api.weights import chosen_weights, load_weights, open_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems, RunError
 from netconf.config.tree import printable
+from netconf.interop.caffe.snapshots import Snapshots
+from netconf.interop.caffe.solver_state import SolverState, is_solver_state, read_state, restore_history
+from netconf.interop.caffe.weights import Caffemodel
+from netconf.interop.caffe.weights_matching import match_layers
 from netconf.net.graph import Graph
 from netconf.net.passes import checked_feed
 from netconf.report.notes import say, showing_notes
 from netconf.report.terminal import progress_reporter
-from netconf.train.checkpoint import write_checkpoint
+from netconf.train.checkpoint import Weights, write_checkpoint
 from netconf.train.evaluator import Evaluator, take_text
+from netconf.train.learner import Learner
 from netconf.train.loop import Listener, Loop
 from netconf.train.parts import build_parts, can_be_tested, no_test_data
 from netconf.train.runs import Run, Workspace
@@ -51,22 +57,30 @@ class Trainer:
         overrides: Sequence[str] = (),
         threads: int | None = None,
         fresh: Sequence[str] = (),
+        level: int | None = None,
+        stages: Sequence[str] = (),
     ) -> Self:
         """Opens a job or a checkpoint. `resume` continues the job's newest run, or the checkpoint at that path.
 
-        The layers named in `fresh` are not loaded from the weights.
+        That may also be Caffe's `.solverstate`. The layers named in `fresh` are not loaded from the weights. `level`
+        and `stages` choose among a Caffe training net's layers.
         """
-        opened = open_job(path, overrides)
+        opened = open_job(path, overrides, level=level, stages=as_list(stages))
         space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
         if resume and (as_list(weights) or as_list(fresh)):
             raise InputError("expected either resume, which restores everything, or weights to start from; found both")
+        state = None
         if resume is True:
             opened = with_newest_run(opened, space)
+        elif resume and is_solver_state(as_path(resume, "resume")):
+            state = read_state(as_path(resume, "resume"))
         elif resume:
             opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
         trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
         if not resume:
-            load_weights(trainer._learner.graph, chosen_weights(opened, weights), as_list(fresh))
+            trainer._start_from(chosen_weights(opened, weights), as_list(fresh))
+        elif state:
+            trainer._resume_from_caffe(state)
         elif checkpoint := opened.checkpoint:
             restore(trainer._learner, checkpoint)
             trainer._checkpoint = checkpoint.path
@@ -74,6 +88,24 @@ class Trainer:
         else:
             raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
         return trainer
+
+    def _start_from(self, files: Sequence[Weights], fresh: Sequence[str]) -> None:
+        """As in Caffe, a caffemodel also supplies the layers that only a test net has."""
+        load_weights(self._learner.graph, files, fresh)
+        trained = set(self._learner.graph.owners)
+        for evaluator, file in itertools.product(self._evaluators.values(), files):
+            if isinstance(file, Caffemodel) and not trained.issuperset(evaluator.graph.owners):
+                arrays, _ = match_layers(evaluator.graph, file, fresh)
+                for param in arrays.keys() - trained:
+                    param.value = arrays[param]
+
+    def _resume_from_caffe(self, state: SolverState) -> None:
+        """As in Caffe, all data starts again at its first record."""
+        restore_history(self._learner, state)
+        load_weights(self._learner.graph, [open_weights(state.find_weights())])
+        for evaluator in self._evaluators.values():
+            evaluator.first_step = state.step
+        logging.getLogger(__name__).info("Resuming from %s", state.name)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -112,19 +144,23 @@ class Trainer:
                 metrics = evaluator.evaluate_feed(checked_feed(evaluator.graph, inputs))
             return {**metrics, "text": text} if (text := take_text(evaluator.graph)) else metrics
 
-    def run(self) -> dict[str, Any]:
-        """The rest of the job, with progress, TensorBoard events and checkpoints. Ctrl-C and SIGTERM write one too."""
+    def run(self, force: bool = False) -> dict[str, Any]:
+        """The rest of the job, with progress, TensorBoard events and checkpoints. Ctrl-C and SIGTERM write one too.
+
+        A Caffe solver also writes its snapshots, and only with `force` over those of an earlier run.
+        """
         with self._lock, showing_notes(), contextlib.ExitStack() as stack:
             learner, job = self._learner, self._job.conf
             evaluators = [each for each in self._evaluators.values() if each.enabled]
-            self._prepare(evaluators)
+            snapshots = self._snapshots(force)
+            self._prepare([*snapshots, learner, *evaluators])
             stop = stack.enter_context(StopRequest())
             run = self._open_run(stack)
             say(f"Training {printable(job.name or self._job.path.name)} on {learner.graph.backend.description}")
             say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
             for remark in remarks(learner, self._evaluators):
                 say(remark)
-            listeners = self._listeners(run, evaluators)
+            listeners = [*self._listeners(run, evaluators), *snapshots]
             for listener in listeners:
                 stack.callback(listener.close)
             loop = Loop(learner, evaluators, listeners, lambda: self._save(run, listeners))
@@ -132,14 +168,20 @@ class Trainer:
             loop.run(stop)
             return self.summary
 
-    def _prepare(self, evaluators: Sequence[Evaluator]) -> None:
+    def _snapshots(self, overwrite: bool) -> list[Snapshots]:
+        solver = self._job.foreign
+        if solver is None or solver.message.DESCRIPTOR.name != "SolverParameter":
+            return []
+        return [Snapshots(solver, self._job.path, self._learner, overwrite)]
+
+    def _prepare(self, parts: Sequence[Snapshots | Learner | Evaluator]) -> None:
         """Finds all bad input before anything is written."""
         graph, problems = self._learner.graph, Problems()
         if not graph.job.has("train_steps"):
             problems.add(graph.job.error("expected train_steps, the number of steps to train, found none"))
-        for prepare in (self._learner.prepare, *(each.prepare for each in evaluators)):
+        for part in parts:
             with problems.collect():
-                prepare()
+                part.prepare()
         problems.raise_any()
 
     def _open_run(self, stack: contextlib.ExitStack) -> Run:

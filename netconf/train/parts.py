@@ -20,6 +20,8 @@ def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Eval
     """The learner, and an evaluator for each net that there is data to evaluate. Their faults are listed together."""
     store, problems = new_store(job, backend), Problems()
     evaluated = [phase for phase in PHASES if phase != "train" and _is_evaluated(job, phase)]
+    if "test" in evaluated and job.end_on_schedule and not job.test_freq:
+        evaluated.remove("test")  # no test is ever due, so its data need not be here
     evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)

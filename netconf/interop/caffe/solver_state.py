@@ -1,0 +1,151 @@
+"""Caffe's `.solverstate` files, binary and HDF5, and how their history maps onto an updater's state."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from netconf.config.errors import InputError, Problems
+from netconf.config.paths import exists
+from netconf.config.schema import message_class
+from netconf.config.tree import printable, quote
+from netconf.interop.caffe.weights import (
+    HDF5_SIGNATURE,
+    array_blob,
+    blob_array,
+    caffe_shape,
+    hdf5_kind,
+    whole_file,
+)
+from netconf.layers.param import Param
+from netconf.plan.tensor import Shape, Tensor
+from netconf.train.checkpoint import first_bytes, is_safetensors
+from netconf.train.learner import Learner
+
+_ITER_TAG = b"\x08"  # how a binary state starts
+
+
+class SolverState(NamedTuple):
+    path: Path
+    step: int
+    learned_net: str
+    rate_changes: int
+    history: Iterable[np.ndarray]
+
+    @property
+    def name(self) -> str:
+        return printable(str(self.path))
+
+    def find_weights(self) -> Path:
+        """Where Caffe would look, or else beside this file, since the two usually move together."""
+        written = Path(self.learned_net)
+        for path in (written, self.path.with_name(written.name)) if written.name else ():
+            if exists(path):
+                return path
+        raise InputError(f"{self.name}: cannot find its weights {quote(self.learned_net)}, here or beside it")
+
+
+def is_solver_state(path: Path) -> bool:
+    start = first_bytes(path, len(HDF5_SIGNATURE))
+    if start == HDF5_SIGNATURE:
+        return hdf5_kind(path) == "state"
+    return start.startswith(_ITER_TAG) and not is_safetensors(path)
+
+
+def read_state(path: Path) -> SolverState:
+    try:
+        state = _read_hdf5(path) if first_bytes(path, len(HDF5_SIGNATURE)) == HDF5_SIGNATURE else _read_binary(path)
+        if state.step < 0:
+            raise ValueError(f"its iteration is {state.step}")
+    except (DecodeError, OSError, ValueError, RuntimeError, KeyError, TypeError) as error:
+        text = "expected a whole solverstate, found a damaged or cut-off one"
+        raise InputError(f"{printable(str(path))}: {text} ({error})") from None
+    return state
+
+
+def _read_binary(path: Path) -> SolverState:
+    saved = message_class("caffe.SolverState").FromString(path.read_bytes())
+    history = [blob_array(blob) for blob in saved.history]
+    return SolverState(path, saved.iter, os.fsdecode(saved.learned_net), saved.current_step, history)
+
+
+def _read_hdf5(path: Path) -> SolverState:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        step, changes = (int(np.asarray(file[name]).item()) for name in ("iter", "current_step"))
+        history = [np.asarray(file["history"][str(i)], np.float32) for i in range(len(file["history"]))]
+        return SolverState(path, step, os.fsdecode(file["learned_net"][()]), changes, history)
+
+
+def write_state(state: SolverState, hdf5: bool) -> None:
+    with whole_file(state.path) as file:
+        if hdf5:
+            import h5py
+
+            with h5py.File(file, "w") as root:
+                root["iter"], root["current_step"] = np.array([[state.step], [state.rate_changes]], np.int32)
+                name = os.fsencode(state.learned_net)
+                root["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero
+                history = root.create_group("history")
+                for i, array in enumerate(state.history):
+                    history[str(i)] = array.astype(np.float32, copy=False)
+        else:
+            # Encoded messages merge when they are joined, so memory holds one blob at a time.
+            kind = message_class("caffe.SolverState")
+            file.write(kind(iter=state.step, learned_net=state.learned_net).SerializeToString())
+            for array in state.history:
+                file.write(kind(history=[array_blob(array)]).SerializeToString())
+            file.write(kind(current_step=state.rate_changes).SerializeToString())
+
+
+def _places(learner: Learner) -> list[tuple[Param, Shape, Tensor | None]]:
+    """What each blob of the history is. Caffe has some where the updater needs none, as for frozen parameters."""
+    graph, updater = learner.graph, learner.updater
+    shapes = {p: caffe_shape(layer, p) for layer in graph.layers for p in layer.params if p.owner is p}
+    return [
+        (param, shapes[param], updater.state.get(param, {}).get(slot))
+        for slot in updater.slots or [""]
+        for param in graph.owners
+    ]
+
+
+def history_of(learner: Learner) -> Iterator[np.ndarray]:
+    for _, shape, tensor in _places(learner):
+        yield np.zeros(shape, np.float32) if tensor is None else learner.graph.backend.read(tensor).reshape(shape)
+
+
+def restore_history(learner: Learner, state: SolverState) -> None:
+    places, history, problems = _places(learner), list(state.history), Problems()
+    advice = "to start a new run from its weights, use --weights"
+    if len(history) != len(places):
+        text = f"expected {len(places)} blobs of history for this net and solver, found {len(history)}"
+        raise InputError(f"cannot resume from {state.name}: {text}; {advice}")
+    for (param, shape, tensor), array in zip(places, history):
+        if array.squeeze().shape != tuple(size for size in shape if size != 1):
+            text = f"expected history of shape {shape} for {param.name!r}, found {array.shape}"
+            problems.add(param.layer.error(f"cannot resume from {state.name}: {text}; {advice}"))
+        elif tensor is not None:
+            learner.graph.backend.write(tensor, array.reshape(tensor.shape))
+    problems.raise_any()
+    learner.step = state.step
+    _note_other_rate(learner, state)
+
+
+def _note_other_rate(learner: Learner, state: SolverState) -> None:
+    """Caffe goes on with the saved counter, even if the solver's steps have been edited since."""
+    if learner.graph.job.updater.learning_rate.type == "kMultiStep" and state.rate_changes != rate_changes(learner):
+        text = "%s counts %d changes of rate, but this job's steps give %d by then; the job's rates apply."
+        logging.getLogger(__name__).info(text, state.name, state.rate_changes, rate_changes(learner))
+
+
+def rate_changes(learner: Learner) -> int:
+    """Caffe's `current_step`: how often a stepped rate had changed by the last update."""
+    rate, last = learner.graph.job.updater.learning_rate, learner.step - 1
+    if rate.type == "kStep":
+        return max(last, 0) // rate.step_conf.change_freq
+    return sum(step <= last for step in rate.multistep_conf.step)
