@@ -5,8 +5,8 @@ import math
 from netconf.layers.layer import Layer
 from netconf.layers.param import Role
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr, Term
-from netconf.plan.functions import erf, exp, maximum, minimum, sigmoid, tanh, where
+from netconf.plan.expr import Expr, Kind, Term, cast
+from netconf.plan.functions import absolute, erf, exp, log, maximum, minimum, power, sigmoid, tanh, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
@@ -61,7 +61,8 @@ class PReLU(Layer):
             raise self.conf.error(f'expected "NCHW" or "NHWC", found "{self.conf.format}"', "format")
         self.add_output(self.x.shape)
         layout = (1,) if self.conf.channel_shared else self._channel_layout()
-        self.slopes = self.add_param(Role("weight", 0.25), layout[-1:], layout)
+        shape = () if self.conf.channel_shared and self.conf.scalar_slope else layout[-1:]
+        self.slopes = self.add_param(Role("weight", 0.25), shape, layout)
 
     def _channel_layout(self) -> Shape:
         """The shape that, in a formula, lines up with the channels."""
@@ -98,12 +99,14 @@ def _normal_cdf(x: Tensor) -> Expr:
 
 @serves("kSiLU")
 class SiLU(Pointwise):
+    conf_field = "silu_conf"
+
     def function(self, x: Tensor) -> Expr:
-        return x * sigmoid(x)
+        return x * sigmoid(self.conf.beta * x)
 
     def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
-        gate = sigmoid(x)
-        return dy * gate * (1 + x * (1 - gate))
+        gate = sigmoid(steep := self.conf.beta * x)
+        return dy * gate * (1 + steep * (1 - gate))
 
 
 @serves("kSigmoid")
@@ -129,6 +132,145 @@ class Tanh(Pointwise):
 @serves("kSTanh")
 class ScaledTanh(Tanh):
     height, steepness = 1.7159047, 0.66666667
+
+
+@serves("kELU")
+class ELU(Pointwise):
+    """y = x for x > 0, and otherwise `alpha` · (exp(x) − 1)."""
+
+    conf_field = "elu_conf"
+
+    def function(self, x: Tensor) -> Expr:
+        return where(x > 0, x, self.conf.alpha * (exp(minimum(x, 0)) - 1))
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        alpha = self.conf.alpha
+        return where((y if alpha >= 0 else x) > 0, dy, dy * (y + alpha))
+
+
+def softplus(x: Term) -> Expr:
+    """ln(1 + exp(x)), without overflow."""
+    return maximum(x, 0) + log(1 + exp(-absolute(x)))
+
+
+@serves("kSoftplus")
+class Softplus(Pointwise):
+    """y = ln(1 + exp(x))."""
+
+    def function(self, x: Tensor) -> Expr:
+        return softplus(x)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        return dy * sigmoid(x)
+
+
+def sign(x: Tensor) -> Expr:
+    return cast(x > 0, Kind.FLOAT) - cast(x < 0, Kind.FLOAT)
+
+
+@serves("kAbs")
+class Abs(Pointwise):
+    """y = |x|."""
+
+    def function(self, x: Tensor) -> Expr:
+        return absolute(x)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        return dy * sign(x)
+
+
+@serves("kClip")
+class Clip(Pointwise):
+    """y = x, held between `min` and `max`."""
+
+    conf_field = "clip_conf"
+
+    def setup(self) -> None:
+        super().setup()
+        self.low = self.conf.min if self.conf.has("min") else -math.inf
+        self.high = self.conf.max if self.conf.has("max") else math.inf
+        if self.high < self.low:
+            raise self.conf.error(f"expected at least min, {self.low:g}, found {self.high:g}", "max")
+
+    def function(self, x: Tensor) -> Expr:
+        return minimum(maximum(x, self.low), self.high)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        return where((x >= self.low) & (x <= self.high), dy, 0)
+
+
+@serves("kThreshold")
+class Threshold(Layer):
+    """y = 1 for x > `threshold`, and otherwise 0."""
+
+    conf_field = "threshold_conf"
+
+    def compute_feature(self, plan: Plan) -> None:
+        plan.assign(self.y, cast(self.x > self.conf.threshold, Kind.FLOAT))
+
+
+class OfLine(Pointwise):
+    """A function of `scale` · x + `shift`."""
+
+    def line(self, x: Tensor) -> Expr:
+        return self.conf.scale * x + self.conf.shift
+
+    @property
+    def log_of_base(self) -> float:
+        return math.log(self.conf.base) if self.conf.has("base") else 1
+
+
+@serves("kExp")
+class Exp(OfLine):
+    """y = `base` ^ (`scale` · x + `shift`)."""
+
+    conf_field = "exp_conf"
+
+    def function(self, x: Tensor) -> Expr:
+        return exp(self.log_of_base * self.line(x))
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        return dy * y * (self.log_of_base * self.conf.scale)
+
+
+@serves("kLog")
+class Log(OfLine):
+    """y = the logarithm of `scale` · x + `shift`."""
+
+    conf_field = "log_conf"
+
+    def setup(self) -> None:
+        super().setup()
+        if not self.log_of_base:
+            raise self.conf.error("expected a base other than 1", "base")
+
+    def function(self, x: Tensor) -> Expr:
+        return log(self.line(x)) / self.log_of_base
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
+        return dy * (self.conf.scale / self.log_of_base) / self.line(x)
+
+
+@serves("kPower")
+class Power(OfLine):
+    """y = (`scale` · x + `shift`) ^ `power`."""
+
+    conf_field = "power_conf"
+
+    def function(self, x: Tensor) -> Expr:
+        return _signed_power(self.line(x), self.conf.power)
+
+    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Term:
+        factor = self.conf.power * self.conf.scale
+        return dy * factor * _signed_power(self.line(x), self.conf.power - 1) if factor else 0
+
+
+def _signed_power(base: Expr, exponent: float) -> Expr:
+    """A whole exponent allows a negative base."""
+    if exponent % 1 or exponent in (-2, -1, 0, 1, 2):
+        return power(base, exponent)
+    size = power(absolute(base), exponent)
+    return where(base < 0, -size, size) if exponent % 2 else size
 
 
 @serves("kActivation", "kCudnnActivation")

@@ -15,8 +15,16 @@ def as_numbers(values: object, what: str) -> np.ndarray:
     return array
 
 
+class Classes(int):
+    """A number of classes, with the labels outside them that mark a position as ignored."""
+
+    ignored: frozenset[int] = frozenset()
+
+
 def check_labels(labels: np.ndarray, classes: int, what: str, reader: str) -> None:
     valid = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
+    if isinstance(classes, Classes) and classes.ignored:
+        valid |= np.isin(labels, list(classes.ignored))
     if not valid.all():
         first = int(valid.argmin())
         raise InputError(

@@ -1,111 +1,142 @@
-"""The softmax, its loss, accuracy and ranking. Each sees a sample as one flat row of scores."""
+"""The softmax, accuracy, and the losses that compare scores with labels."""
 
+import functools
 import math
 
+import numpy as np
+
+from netconf.layers.activations import softplus
+from netconf.layers.axes import add_reshaped_gradient, chosen_axis, resized
+from netconf.layers.labels import Positions, expect_labels, find_labels, ignores_a_label
 from netconf.layers.layer import Layer, Metric
 from netconf.layers.registry import serves
-from netconf.plan.expr import TRUE, Expr, Kind, cast
-from netconf.plan.functions import equal, exp, log, max_over, minimum, sum_over, where
+from netconf.plan.expr import Expr, Kind, Term, axis, cast
+from netconf.plan.functions import equal, exp, log, max_over, maximum, minimum, sigmoid, sum_over, where
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Shape, Tensor
+from netconf.plan.tensor import Tensor
 
-_LARGEST_LOSS = -math.log(2.0**-126)  # of one sample: SINGA and Caffe clamp the probability
-
-
-def _rows_shape(layer: Layer) -> Shape:
-    layer.expect_rank(1, math.inf, "(N, ...)")
-    return layer.x.shape[0], math.prod(layer.x.shape[1:])
+# SINGA and Caffe clamp the probabilities.
+_LARGEST_LOSS = -math.log(2.0**-126)
+_LEAST_PROBABILITY = 1e-20
 
 
-def _check_topk(layer: Layer, classes: int) -> None:
-    if layer.conf.topk > classes:
-        raise layer.conf.error(f"expected at most the {classes} classes, found {layer.conf.topk}", "topk")
+class OverClasses(Layer):
+    """Sees its source as scores: along `axis` if that is written, and otherwise as one flat row for each sample."""
 
+    @property
+    def has_axis(self) -> bool:
+        return "axis" in self.conf.written()
 
-def _softmax_parts(plan: Plan, rows: Tensor) -> tuple[Expr, Expr]:
-    """Each row's largest score, and its sum of exp(score - largest)."""
-    across = rows.axes[1:]
-    largest = plan.store(max_over(across, rows))
-    return largest, plan.store(sum_over(across, exp(rows - largest)))
+    @property
+    def mixes_samples(self) -> bool:
+        return self.has_axis and self.conf.axis <= 0
+
+    def setup(self) -> None:
+        self.expect_rank(1, math.inf, "(N, ...)")
+        shape = self.x.shape
+        self.shape, self.dim = (shape, chosen_axis(self)) if self.has_axis else ((shape[0], math.prod(shape[1:])), 1)
+        self.classes = self.shape[self.dim]
+
+    def check_topk(self) -> None:
+        if self.conf.topk > self.classes:
+            raise self.conf.error(f"expected at most the {self.classes} classes, found {self.conf.topk}", "topk")
+
+    def read_scores(self, plan: Plan) -> None:
+        self.scores = plan.reshape(self.x, self.shape)
+        self.c = self.scores.axes[self.dim]
+
+    def read_softmax(self, plan: Plan) -> None:
+        self._largest = plan.store(max_over([self.c], self.scores))
+        self._total = plan.store(sum_over([self.c], exp(self.scores - self._largest)))
+        self.probability = exp(self.scores - self._largest) / self._total
+
+    def surprise(self, score: Term) -> Expr:
+        """Minus the logarithm of a score's probability."""
+        return log(self._total) + (self._largest - score)
+
+    def add_score_gradient(self, plan: Plan, value: Term) -> None:
+        add_reshaped_gradient(plan, self.x, self.shape, value)
 
 
 @serves("kSoftmax", "kCudnnSoftmax")
-class Softmax(Layer):
+class Softmax(OverClasses):
     conf_field = "softmax_conf"
 
     def setup(self) -> None:
-        self.add_output(_rows_shape(self))
+        super().setup()
+        self.add_output(self.shape)
 
     def compute_feature(self, plan: Plan) -> None:
-        rows = plan.reshape(self.x, self.y.shape)
-        largest, total = _softmax_parts(plan, rows)
-        plan.assign(self.y, exp(rows - largest) / total)
+        self.read_scores(plan)
+        self.read_softmax(plan)
+        plan.assign(self.y, self.probability)
 
     def compute_gradient(self, plan: Plan) -> None:
-        y, dy, dx = self.y, plan.gradient(self.y), self.y.twin()
-        plan.assign(dx, y * (dy - plan.store(sum_over(y.axes[1:], y * dy))))
-        plan.add_gradient(self.x, plan.reshape(dx, self.x.shape))
+        y, dy = self.y, plan.gradient(self.y)
+        self.add_score_gradient(plan, y * (dy - plan.store(sum_over([self.c], y * dy))))
 
 
-@serves("kArgSort")
-class ArgSort(Layer):
-    """Takes the best of the remaining scores `topk` times, which for a few is quicker than sorting."""
-
-    conf_field = "argsort_conf"
-
-    def setup(self) -> None:
-        batch, classes = _rows_shape(self)
-        _check_topk(self, classes)
-        self.add_output((batch, self.conf.topk))
-
-    def compute_feature(self, plan: Plan) -> None:
-        rows = plan.reshape(self.x, _rows_shape(self))
-        (n, c), remaining = rows.axes, TRUE
-        for rank in range(self.conf.topk):
-            score = plan.store(max_over([c], where(remaining, rows, -math.inf)))
-            index = plan.store(max_over([c], where(remaining & equal(rows, score), cast(c, Kind.FLOAT), 0)))
-            plan.assign(self.y[n, rank], index)
-            remaining = where(c < index, rows <= score, rows < score)
+def _weighs_samples_unevenly(layer: Layer) -> bool:
+    return ignores_a_label(layer.conf) or "averaging" in layer.conf.written()
 
 
-class Scorer(Layer):
+class Scorer(OverClasses):
     """Compares scores with labels. The labels are the second source, or those that it carries."""
 
     source_count, label_source = (2, 2), 1
 
+    @property
+    def mixes_samples(self) -> bool:
+        return super().mixes_samples or _weighs_samples_unevenly(self)
+
     def setup(self) -> None:
-        self.batch, self.classes = _rows_shape(self)
-        self.labels = self.sources[1].labels or self.sources[1]
-        if self.labels.tensor.size != self.batch:
-            if self.sources[1].labels:
-                found = f"those of {self.sources[1].name!r} have shape {self.labels.shape}"
-                raise self.spec.error(f"expected {self.batch} labels, one for each sample, but {found}", "srclayers", 1)
-            raise self.source_error(f"a data layer that has labels, or {self.batch} labels, one for each sample", 1)
-        _check_topk(self, self.classes)
-        if not self.labels.classifier or self.classes < self.labels.classifier[1]:
-            self.labels.classifier = self, self.classes
+        super().setup()
+        self.count = self.x.size // self.classes
+        self.labels = find_labels(self, 1, self.count, "sample" if self.count == self.shape[0] else "position")
+        expect_labels(self.labels, self, self.classes)
         self.add_output(())
 
     def read_sources(self, plan: Plan) -> None:
-        self.rows = plan.reshape(self.x, (self.batch, self.classes))
-        self.label = cast(plan.reshape(self.labels.tensor, (self.batch,)), Kind.INDEX)
-        self.true_score = plan.store(self.rows.get([self.rows.axes[0], self.label], outside=math.nan))
+        self.read_scores(plan)
+        labels = plan.reshape(self.labels.tensor, resized(self.shape, self.dim, 1))
+        self.label, self.positions = (
+            cast(labels, Kind.INDEX),
+            Positions(plan, self.conf, labels, self.shape[: self.dim]),
+        )
+        self.is_label, self.position_axes = equal(self.c, self.label), labels.axes
+        at_label = [self.label if each is self.c else each for each in self.scores.axes]
+        self.true_score = plan.store(self.scores.get(at_label, outside=math.nan))
 
     def report_accuracy(self, plan: Plan) -> Expr:
-        (n, c), score = self.rows.axes, self.true_score
-        ahead = where(c > self.label, self.rows >= score, self.rows > score)  # the higher class wins a tie
-        right = (sum_over([c], cast(ahead, Kind.FLOAT)) < self.conf.topk) & equal(score, score)  # NaN is wrong
-        self.metrics["accuracy"] = Metric(total := plan.sum(plan.store(cast(right, Kind.FLOAT)), [n]), self.batch)
-        return total / self.batch
+        score = self.true_score
+        ahead = where(self.c > self.label, self.scores >= score, self.scores > score)  # the higher class wins a tie
+        right = (sum_over([self.c], cast(ahead, Kind.FLOAT)) < self.conf.topk) & equal(score, score)  # NaN is wrong
+        self.right = plan.store(cast(right, Kind.FLOAT))
+        total = self.positions.total(self.right)
+        if ignores_a_label(self.conf):
+            total *= self.positions.share() * self.count
+        self.metrics["accuracy"] = Metric(total, self.count)
+        return total / self.count
 
 
 @serves("kAccuracy")
 class Accuracy(Scorer):
+    """A second output has the accuracy for each class, which is 0 for one that no label names."""
+
     conf_field = "argsort_conf"
+
+    def setup(self) -> None:
+        super().setup()
+        self.check_topk()
+        if len(self.output_names) > 1:
+            self.add_output((self.classes,))
 
     def compute_feature(self, plan: Plan) -> None:
         self.read_sources(plan)
         plan.assign(self.y, self.report_accuracy(plan))
+        for each_class in self.outputs[1:]:
+            hits, cases = (self.positions.total(where(self.is_label, each, 0)) for each in (self.right, 1.0))
+            plan.assign(each_class.tensor[self.c], hits / maximum(cases, 1))
 
 
 @serves("kSoftmaxLoss")
@@ -113,22 +144,25 @@ class SoftmaxLoss(Scorer):
     conf_field = "softmaxloss_conf"
     is_loss = True
 
+    def setup(self) -> None:
+        super().setup()
+        self.check_topk()
+
     def compute_feature(self, plan: Plan) -> None:
         self.read_sources(plan)
-        self._largest, self._total = _softmax_parts(plan, self.rows)
-        losses = minimum(log(self._total) + (self._largest - self.true_score), _LARGEST_LOSS)
-        plan.assign(self.y, plan.sum(losses, self.rows.axes[:1]) * (self.conf.scale / self.batch))
+        self.read_softmax(plan)
+        self._share = self.conf.scale * self.positions.share(self.conf.averaging)
+        plan.assign(self.y, self.positions.total(minimum(self.surprise(self.true_score), _LARGEST_LOSS)) * self._share)
         self.report_accuracy(plan)
 
     def compute_gradient(self, plan: Plan) -> None:
-        error = exp(self.rows - self._largest) / self._total - cast(equal(self.rows.axes[1], self.label), Kind.FLOAT)
-        plan.assign(dx := Tensor.new(self.rows.shape), error * (plan.gradient(self.y) * (self.conf.scale / self.batch)))
-        plan.add_gradient(self.x, plan.reshape(dx, self.x.shape))
+        error = self.positions.masked(self.probability - cast(self.is_label, Kind.FLOAT))
+        self.add_score_gradient(plan, error * (plan.gradient(self.y) * self._share))
 
 
 @serves("kCudnnSoftmaxLoss")
 class CudnnSoftmaxLoss(SoftmaxLoss):
-    """As in SINGA, it ignores `scale` and `topk`, and reports no accuracy."""
+    """As in SINGA, it ignores its settings, and reports no accuracy."""
 
     def setup(self) -> None:
         self.conf = self.spec.empty("softmaxloss_conf")
@@ -137,3 +171,104 @@ class CudnnSoftmaxLoss(SoftmaxLoss):
     def compute_feature(self, plan: Plan) -> None:
         super().compute_feature(plan)
         self.metrics.clear()
+
+
+@serves("kInfogainLoss")
+class InfogainLoss(Scorer):
+    """The mean of −Σₖ H[label, k] · ln softmax(x)[k], for a matrix H that rewards near misses."""
+
+    conf_field = "infogain_conf"
+    source_count, is_loss = (2, 3), True
+
+    def setup(self) -> None:
+        super().setup()
+        self._matrix = self.sources[2].tensor if len(self.sources) > 2 else self._written_matrix
+        if self._matrix.size != self.classes**2:
+            expected = f"a matrix of {self.classes} × {self.classes} values, as a third source or as gain"
+            raise self.spec.error(f"expected {expected}, found {self._matrix.size} values")
+
+    @functools.cached_property
+    def _written_matrix(self) -> Tensor:
+        return Tensor.new((len(self.conf.gain),)).persistent(lambda: np.array(self.conf.gain))
+
+    def compute_feature(self, plan: Plan) -> None:
+        self.read_sources(plan)
+        self.read_softmax(plan)
+        matrix = plan.reshape(self._matrix, (self.classes, self.classes))
+        self._gain = matrix.get([self.label, self.c], outside=math.nan)
+        self._surprise = minimum(self.surprise(self.scores), -math.log(_LEAST_PROBABILITY))
+        self._share = self.positions.share(self.conf.averaging)
+        losses = plan.store(sum_over([self.c], self._gain * self._surprise))
+        plan.assign(self.y, self.positions.total(losses) * self._share)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        weight = plan.gradient(self.y) * self._share
+        error = self.probability * plan.store(sum_over([self.c], self._gain)) - self._gain
+        self.add_score_gradient(plan, self.positions.masked(error) * weight)
+        row, slopes = axis(len(self.shape), self.classes), Tensor.new((self.classes, self.classes))
+        plan.assign(
+            slopes[row, self.c], self.positions.total(where(equal(row, self.label), self._surprise, 0)) * weight
+        )
+        plan.add_gradient(self._matrix, plan.reshape(slopes, self._matrix.shape))
+
+
+@serves("kLogLoss")
+class LogLoss(Scorer):
+    """The batch's mean of −ln x[label], for probabilities x."""
+
+    is_loss = True
+
+    def compute_feature(self, plan: Plan) -> None:
+        self.read_sources(plan)
+        self._probability = maximum(self.true_score, _LEAST_PROBABILITY)
+        plan.assign(self.y, self.positions.total(-log(self._probability)) / self.count)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        slope = plan.gradient(self.y) / (-self.count * self._probability)
+        self.add_score_gradient(plan, where(self.is_label, slope, 0))
+
+
+@serves("kHingeLoss")
+class HingeLoss(Scorer):
+    """The batch's mean of Σ max(0, 1 − t · x), where t is 1 at the label and −1 elsewhere."""
+
+    conf_field = "hinge_conf"
+    is_loss = True
+
+    def compute_feature(self, plan: Plan) -> None:
+        self.read_sources(plan)
+        self._sign = where(self.is_label, 1.0, -1.0)
+        gap = self._gap = maximum(1 - self._sign * self.scores, 0)
+        plan.assign(self.y, plan.sum(gap * gap if self.conf.squared else gap, self.scores.axes) / self.count)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        slope = 2 * self._gap if self.conf.squared else cast(self._gap > 0, Kind.FLOAT)
+        self.add_score_gradient(plan, slope * self._sign * (plan.gradient(self.y) / -self.count))
+
+
+@serves("kSigmoidLoss")
+class SigmoidLoss(Layer):
+    """The cross-entropy of sigmoid(x) with targets from 0 to 1, one for each score."""
+
+    conf_field = "sigmoidloss_conf"
+    source_count, is_loss = (2, 2), True
+
+    @property
+    def mixes_samples(self) -> bool:
+        return _weighs_samples_unevenly(self)
+
+    def setup(self) -> None:
+        self.expect_rank(1, math.inf, "(N, ...)")
+        self.labels = find_labels(self, 1, self.x.size, "score")
+        self.add_output(())
+
+    def compute_feature(self, plan: Plan) -> None:
+        self._target = plan.reshape(self.labels.tensor, self.x.shape)
+        self._positions = Positions(plan, self.conf, self._target, self.x.shape[:1])
+        self._share = self._positions.share(self.conf.averaging)
+        plan.assign(self.y, self._positions.total(softplus(self.x) - self._target * self.x) * self._share)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        weight = self._positions.masked(plan.gradient(self.y) * self._share)
+        plan.add_gradient(self.x, (sigmoid(self.x) - self._target) * weight)
+        add_reshaped_gradient(plan, self.labels.tensor, self.x.shape, -self.x * weight)

@@ -1,16 +1,22 @@
 """Layers that combine several sources, or divide one."""
 
+import functools
 import itertools
 import math
+import operator
+from collections.abc import Callable
 
+from netconf.layers.axes import chosen_axis, resized
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
 from netconf.plan.expr import Term
+from netconf.plan.functions import equal, maximum, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
 _TERMS_IN_A_FORMULA = 16
 _MOST_SLICES = 10_000
+_COMBINERS: dict[str, Callable[[Term, Term], Term]] = {"SUM": operator.add, "PROD": operator.mul, "MAX": maximum}
 
 
 @serves("kEltwise")
@@ -32,7 +38,7 @@ class Eltwise(Layer):
         self.add_output(self.x.shape)
 
     def _combined(self, plan: Plan, terms: list[Term]) -> Term:
-        combine = sum if self.is_sum else math.prod
+        combine = functools.partial(functools.reduce, _COMBINERS[self.conf.operation])
         while len(terms) > _TERMS_IN_A_FORMULA:
             terms = [plan.store(combine(terms[:_TERMS_IN_A_FORMULA])), *terms[_TERMS_IN_A_FORMULA:]]
         return combine(terms)
@@ -42,6 +48,12 @@ class Eltwise(Layer):
 
     def compute_gradient(self, plan: Plan) -> None:
         dy, xs = plan.gradient(self.y), [source.tensor for source in self.sources]
+        if self.conf.operation == "MAX":
+            unclaimed: Term = dy
+            for x in (xs[1], xs[0], *xs[2:]):
+                plan.add_gradient(x, where(equal(x, self.y), unclaimed, 0))
+                unclaimed = plan.store(where(equal(x, self.y), 0, unclaimed))
+            return
         for i, (x, factor) in enumerate(zip(xs, self.factors)):
             if self.is_sum:
                 plan.add_gradient(x, dy if factor == 1 else factor * dy)
@@ -56,10 +68,10 @@ class Concate(Layer):
 
     @property
     def mixes_samples(self) -> bool:
-        return self.conf.concate_dim == 0
+        return self.conf.concate_dim <= 0
 
     def setup(self) -> None:
-        conf, dim, shape = self.conf, self.conf.concate_dim, self.x.shape
+        conf, shape = self.conf, self.x.shape
         if not conf.written():
             text = "expected concate_conf { concate_dim: 1 } to join channels, or 0 to join batches; found neither"
             raise self.spec.error(text)
@@ -67,15 +79,14 @@ class Concate(Layer):
             raise conf.error(
                 f"expected {len(self.sources)}, the number of sources, found {conf.num_concates}", "num_concates"
             )
-        if dim >= len(shape):
-            raise conf.error(f"expected an axis of the shape {shape}, found {dim}", "concate_dim")
+        dim = self._dim = chosen_axis(self, "concate_dim")
         for i, source in enumerate(self.sources):
-            if len(source.shape) != len(shape) or (*source.shape[:dim], shape[dim], *source.shape[dim + 1 :]) != shape:
+            if len(source.shape) != len(shape) or resized(source.shape, dim, shape[dim]) != shape:
                 raise self.source_error(f"the shape {shape} of {self.sources[0].name!r}, apart from axis {dim}", i)
-        self.add_output((*shape[:dim], sum(source.shape[dim] for source in self.sources), *shape[dim + 1 :]))
+        self.add_output(resized(shape, dim, sum(source.shape[dim] for source in self.sources)))
 
     def _parts(self, whole: Tensor) -> list[Tensor]:
-        dim = self.conf.concate_dim
+        dim = self._dim
         lengths = [source.shape[dim] for source in self.sources]
         return [whole.narrow(dim, start, n) for start, n in zip(itertools.accumulate(lengths, initial=0), lengths)]
 
@@ -95,22 +106,35 @@ class Slice(Layer):
     conf_field = "slice_conf"
 
     def default_output_names(self) -> list[str]:
-        return [f"{self.name}[{i}]" for i in range(min(self.conf.num_slices, _MOST_SLICES))]
+        count = len(self.conf.slice_point) + 1 if self.conf.slice_point else self.conf.num_slices
+        return [f"{self.name}[{i}]" for i in range(min(count, _MOST_SLICES))]
 
     @property
     def mixes_samples(self) -> bool:
-        return self.conf.slice_dim == 0
+        return self.conf.slice_dim <= 0
 
     def setup(self) -> None:
-        dim, count, shape = self.conf.slice_dim, self.conf.num_slices, self.x.shape
-        if dim >= len(shape):
-            raise self.conf.error(f"expected an axis of the shape {shape}, found {dim}", "slice_dim")
+        dim = chosen_axis(self, "slice_dim")
+        self._parts = self._parts_at_points(dim) if self.conf.slice_point else self._equal_parts(dim)
+        for part in self._parts:
+            self.add_output(part.shape)
+
+    def _equal_parts(self, dim: int) -> list[Tensor]:
+        count, shape = self.conf.num_slices, self.x.shape
         if shape[dim] % count or count > _MOST_SLICES:
             text = f"expected a divisor of {shape[dim]}, axis {dim} of {shape}, up to {_MOST_SLICES:,}; found {count}"
             raise self.conf.error(text, "num_slices")
-        self._parts = self.x.pieces(dim, count)
-        for part in self._parts:
-            self.add_output(part.shape)
+        return self.x.pieces(dim, count)
+
+    def _parts_at_points(self, dim: int) -> list[Tensor]:
+        points, shape = self.conf.slice_point, self.x.shape
+        if self.conf.has("num_slices"):
+            raise self.conf.error("expected num_slices or slice_point, found both", "num_slices")
+        spans = list(itertools.pairwise([0, *points, shape[dim]]))
+        if any(start >= end for start, end in spans):
+            text = f"expected rising positions below {shape[dim]}, axis {dim} of {shape}; found {points}"
+            raise self.conf.error(text, "slice_point")
+        return [self.x.narrow(dim, start, end - start) for start, end in spans]
 
     def compute_feature(self, plan: Plan) -> None:
         for part, output in zip(self._parts, self.outputs):

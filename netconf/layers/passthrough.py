@@ -1,11 +1,11 @@
-"""Layers that change no value: other names for a blob, and other shapes of it."""
+"""Layers that change no value: they hand on a blob or a parameter as it is."""
 
 import math
 
 from netconf.layers.layer import Layer
+from netconf.layers.param import Role
 from netconf.layers.registry import serves
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Tensor
 
 
 @serves("kBridgeSrc", "kBridgeDst")
@@ -20,27 +20,37 @@ class Split(Identity):
 
     conf_field = "split_conf"
 
+    def setup(self) -> None:
+        for _ in self.output_names:
+            self.add_output(self.x).original = self.sources[0]
 
-@serves("kFlatten")
-class Flatten(Layer):
-    conf_field = "flatten_conf"
 
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis != 1
+@serves("kSilence")
+class Silence(Layer):
+    """Has no output. Its sources count as read, so they are not outputs of the net."""
+
+    source_count = (1, math.inf)
+
+    def default_output_names(self) -> list[str]:
+        return []
 
     def setup(self) -> None:
-        shape, dim = self.x.shape, self.conf.axis
-        if abs(dim) > len(shape):
-            text = f"expected {-len(shape)} to {len(shape)} for the shape {shape}, found {dim}"
-            raise self.conf.error(text, "axis")
-        self.add_output((math.prod(shape[:dim]), math.prod(shape[dim:])))
+        pass
 
-    def _unflattened(self, matrix: Tensor) -> Tensor:
-        return matrix.recast(self.x.shape, order=range(self.x.rank))
+
+@serves("kParameter")
+class Parameter(Layer):
+    """A learned array, as a blob."""
+
+    conf_field = "parameter_conf"
+    source_count = (0, 0)
+
+    def setup(self) -> None:
+        self.add_output(self.conf.shape)
+        self.values = self.add_param(Role("weight", 0), self.y.shape)
 
     def compute_feature(self, plan: Plan) -> None:
-        plan.assign(self._unflattened(self.y), self.x)
+        plan.assign(self.y, self.values.use(plan))
 
     def compute_gradient(self, plan: Plan) -> None:
-        plan.add_gradient(self.x, self._unflattened(plan.gradient(self.y)))
+        self.values.add_gradient(plan, plan.gradient(self.y))

@@ -424,5 +424,5 @@ def draw_large(name):
 
 
 # The other files of rows. They import this one, so they come last.
-for family in ("input", "sequence"):
+for family in ("input", "sequence", "elementwise", "spatial"):
     importlib.import_module(f"tests.support.{family}_cases")
