@@ -14,11 +14,11 @@ _LONG_SEARCH, _BLOCK = 512, 16
 _FEW_CHANNELS, _FEW_SETS = 4, 8
 
 
-def _flat(tensor: Tensor) -> Tensor:
+def flat_planes(tensor: Tensor) -> Tensor:
     return tensor.recast((*tensor.shape[:2], math.prod(tensor.shape[2:])))
 
 
-def _first_largest(axes: tuple[Expr, ...], value: Expr, position: Expr) -> tuple[Expr, Expr]:
+def first_largest(axes: tuple[Expr, ...], value: Expr, position: Expr) -> tuple[Expr, Expr]:
     largest = max_over(axes, value)
     return largest, min_over(axes, where(value < largest, 2**31 - 1, position))
 
@@ -27,10 +27,10 @@ def take_largest(plan: Plan, x: Tensor, y: Tensor, window: Window, count: Term) 
     """Fills `y` and gives the winners. `count` is a window's real values; with none, its winner is -1."""
     (n, c, *place), sizes = y.axes, x.shape[2:]
     if window.kernel == sizes and not any(window.pad):
-        largest, first = _search_plane(plan, _flat(x))
+        largest, first = _search_plane(plan, flat_planes(x))
     else:  # a tap in the padding reads the nearest real value again, which changes no maximum
         position = flat_index(map(clamped, window.under(place), sizes), sizes)
-        largest, first = _first_largest(window.taps, _flat(x)[n, c, position], position)
+        largest, first = first_largest(window.taps, flat_planes(x)[n, c, position], position)
     if isinstance(count, Expr):
         largest, first = where(count > 0, largest, 0), where(count > 0, first, -1)
     plan.assign_together((y, largest), (winners := Tensor.new(y.shape, "int32"), first))
@@ -45,8 +45,8 @@ def _search_plane(plan: Plan, x: Tensor) -> tuple[Expr, Expr]:
     if i.size < whole.size:
         block = axis(2, -(-whole.size // _BLOCK))
         peaks = plan.store(max_over(taps, x[n, c, clamped(block * _BLOCK + i, whole.size)]))
-        position = clamped(plan.store(_first_largest((block,), peaks, block)[1]) * _BLOCK + i, whole.size)
-    return _first_largest(taps, x[n, c, position], position)
+        position = clamped(plan.store(first_largest((block,), peaks, block)[1]) * _BLOCK + i, whole.size)
+    return first_largest(taps, x[n, c, position], position)
 
 
 def give_to_winners(plan: Plan, x: Tensor, dy: Tensor, window: Window, winners: Tensor) -> Term:
@@ -59,7 +59,7 @@ def give_to_winners(plan: Plan, x: Tensor, dy: Tensor, window: Window, winners: 
         for first in np.ndindex(*gaps):  # windows this far apart never overlap, so no two threads add to one place
             spans = [range(*each) for each in zip(first, counts, gaps)]
             at = n, c, *(span.start + axis(2 + i, len(span)) * span.step for i, span in enumerate(spans))
-            plan.assign(_flat(dx)[n, c, winners[at]], _flat(dx)[n, c, winners[at]] + dy[at])
+            plan.assign(flat_planes(dx)[n, c, winners[at]], flat_planes(dx)[n, c, winners[at]] + dy[at])
         return dx
     axes, outputs, _ = window.covering(place)
     at = n, c, *map(clamped, outputs, counts)

@@ -3,10 +3,10 @@
 import math
 
 from netconf.layers.layer import Layer
-from netconf.layers.param import BIAS, Role
+from netconf.layers.param import BIAS, Param, Role
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr
-from netconf.plan.functions import maximum, power, sqrt, sum_over, window_axes
+from netconf.plan.functions import equal, maximum, power, sqrt, sum_over, where, window_axes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
@@ -21,23 +21,26 @@ class LRN(Layer):
         self.expect_rank(2, math.inf, "(N, C, ...)")
         if self.conf.local_size % 2 == 0:
             raise self.conf.error(f"expected an odd number, found {self.conf.local_size}", "local_size")
+        self._dims = range(1, 2) if self.conf.norm_region == "ACROSS_CHANNELS" else range(2, self.x.rank)
+        self._share = self.conf.alpha / self.conf.local_size ** len(self._dims)
         self.add_output(self.x.shape)
 
     def _neighbours(self, tensor: Tensor) -> tuple[tuple[Expr, ...], Expr]:
-        n, c, *place = tensor.axes
-        half = min(self.conf.local_size // 2, c.size - 1)
-        (j,) = axes = window_axes([2 * half + 1])
-        return axes, tensor.get([n, c + j - half, *place])
+        halves = [
+            min(self.conf.local_size // 2, size - 1) * (dim in self._dims) for dim, size in enumerate(tensor.shape)
+        ]
+        axes = window_axes([2 * half + 1 for half in halves])
+        return axes, tensor.get([i + j - half for i, j, half in zip(tensor.axes, axes, halves)])
 
     def compute_feature(self, plan: Plan) -> None:
         axes, x = self._neighbours(self.x)
-        self._base = plan.store(self.conf.knorm + self.conf.alpha / self.conf.local_size * sum_over(axes, x * x))
+        self._base = plan.store(self.conf.knorm + self._share * sum_over(axes, x * x))
         plan.assign(self.y, self.x * power(self._base, -self.conf.beta))
 
     def compute_gradient(self, plan: Plan) -> None:
         direct = plan.store(plan.gradient(self.y) * power(self._base, -self.conf.beta))
         plan.assign(through_base := self.y.twin(), direct * self.x / self._base)
-        factor = 2 * self.conf.alpha * self.conf.beta / self.conf.local_size
+        factor = 2 * self._share * self.conf.beta
         plan.add_gradient(self.x, direct - factor * self.x * sum_over(*self._neighbours(through_base)))
 
 
@@ -49,24 +52,45 @@ class BatchNorm(Layer):
 
     @property
     def mixes_samples(self) -> bool:
-        return self.training and not self.spec.frozen
+        running = self.conf.use_running_stats if self.conf.has("use_running_stats") else not self.training
+        return not (running or self.spec.frozen)
 
     def setup(self) -> None:
         self.expect_rank(2, math.inf, "(N, C, ...)")
         self.add_output(self.x.shape)
-        roles = Role("weight", 1), BIAS, Role("running_mean", 0, learned=False), Role("running_var", 1, learned=False)
-        self.scale, self.shift, *self.running = (self.add_channel_param(role, self.x.shape[1]) for role in roles)
+        self.affine = [self._add_vector(role) for role in (Role("weight", 1), BIAS) if self.conf.affine]
+        starts = {"mean_sum": 0, "var_sum": 0} if self.conf.running_sums else {"running_mean": 0, "running_var": 1}
+        self.running = [self._add_vector(Role(name, start, learned=False)) for name, start in starts.items()]
+        if self.conf.running_sums:
+            self.running.append(self.add_param(Role("weight_sum", 0, learned=False), (1,)))
         n, _, *place = self.x.axes
         self._across, self._count = [n, *place], self.x.size // self.x.shape[1]
 
+    def _add_vector(self, role: Role) -> Param:
+        channels, rank = self.x.shape[1], self.conf.param_axes
+        return self.add_param(role, (1, channels, *[1] * (rank - 2)) if rank > 1 else (channels,), (1, channels))
+
     def compute_feature(self, plan: Plan) -> None:
-        mean, variance = (
-            self._measure(plan) if self.mixes_samples else (each.use(plan).as_expr() for each in self.running)
-        )
+        mean, variance = self._measure(plan) if self.mixes_samples else self._recall(plan)
         self._centred = self.x - mean
         self._inverse_std = plan.store(1 / sqrt(variance + self.conf.eps))
-        self._gain = plan.store(self._inverse_std * self.scale.use(plan))
-        plan.assign(self.y, self._centred * self._gain + self.shift.use(plan))
+        scale, shift = [param.use(plan) for param in self.affine] or (1, 0)
+        self._gain = plan.store(self._inverse_std * scale)
+        plan.assign(self.y, self._centred * self._gain + shift)
+
+    def _recall(self, plan: Plan) -> tuple[Expr, Expr]:
+        mean, variance, *weight = (each.use(plan).as_expr() for each in self.running)
+        if not weight:
+            return mean, variance
+        factor = where(equal(weight[0], 0), 0, 1 / weight[0])
+        return plan.store(mean * factor), variance * factor
+
+    def _remember(self, plan: Plan, mean: Expr, variance: Expr) -> None:
+        if self.conf.unbiased:
+            variance *= self._count / max(self._count - 1, 1)
+        for param, new in zip(self.running, (mean, variance, 1)):
+            old, share = param.tensor, self.conf.momentum
+            plan.assign(old, old * (1 - share) + new if self.conf.running_sums else old + share * (new - old))
 
     def _measure(self, plan: Plan) -> tuple[Expr, Expr]:
         # One pass gives both moments. Measuring from a guess at the mean, not from 0, keeps them from cancelling.
@@ -77,16 +101,14 @@ class BatchNorm(Layer):
         first, second = (plan.sum(moment, self._across) / self._count for moment in (offset, offset * offset))
         mean, variance = plan.store(guess + first), plan.store(maximum(second - first * first, 0))
         if plan.updates_state:
-            unbiased = variance * (self._count / max(self._count - 1, 1))
-            for param, new in zip(self.running, (mean, unbiased)):
-                plan.assign(param.tensor, param.tensor + self.conf.momentum * (new - param.tensor))
+            self._remember(plan, mean, variance)
         return mean, variance
 
     def compute_gradient(self, plan: Plan) -> None:
         dy, inverse_std = plan.gradient(self.y), self._inverse_std
         total, moment = plan.sum(dy, self._across), plan.sum(dy * self._centred, self._across)
-        self.shift.add_gradient(plan, total)
-        self.scale.add_gradient(plan, moment * inverse_std)
+        for param, gradient in zip(self.affine, (moment * inverse_std, total)):
+            param.add_gradient(plan, gradient)
         if self.mixes_samples:
             mean, slope = plan.store(total / self._count), plan.store(moment * inverse_std * inverse_std / self._count)
             plan.add_gradient(self.x, (dy - mean - self._centred * slope) * self._gain)

@@ -1,24 +1,28 @@
-"""Pooling in one to three dimensions. A window that holds no real value gives 0."""
+"""Pooling in one to three dimensions, with one window or a pyramid of them."""
 
 import math
 
 from netconf.layers.layer import Layer
-from netconf.layers.max_pooling import give_to_winners, take_largest
+from netconf.layers.pools import AveragePool, DrawnPool, MaxPool, Pool, PowerPool, WeightedPool
 from netconf.layers.registry import serves
-from netconf.layers.windows import count_windows, expect_spatial_source, read_window
-from netconf.plan.expr import Expr, Term
-from netconf.plan.functions import (
-    absolute,
-    equal,
-    inside,
-    maximum,
-    minimum,
-    power,
-    sum_over,
-    where,
-)
+from netconf.layers.windows import count_windows, expect_spatial_source, read_window, unflattened, whole_window
 from netconf.plan.plan import Plan
+from netconf.plan.tensor import Tensor
 from netconf.plan.window import Window
+
+
+def _make_pool(layer: Layer, y: Tensor, window: Window, counts_padding: bool = True, draw: int = 0) -> Pool:
+    x = layer.x
+    match layer.conf.pool:
+        case "MAX":
+            return MaxPool(x, y, window)
+        case "AVG":
+            return AveragePool(x, y, window, counts_padding)
+        case "LP" if layer.conf.p_value > 1:
+            return PowerPool(x, y, window, layer.conf.p_value)
+        case "STOCHASTIC":
+            return DrawnPool(x, y, window, layer.random, draw) if layer.training else WeightedPool(x, y, window)
+    return Pool(x, y, window)
 
 
 @serves("kPooling", "kCPooling", "kCudnnPool")
@@ -26,58 +30,62 @@ class Pooling(Layer):
     conf_field = "pooling_conf"
 
     def setup(self) -> None:
-        if self.conf.global_pool:
-            expect_spatial_source(self)
-            sizes = self.x.shape[2:]
-            self.window = Window(sizes, sizes, (0,) * len(sizes), (1,) * len(sizes))
-        else:
-            self.window = read_window(self, dilated=False)
+        expect_spatial_source(self)
+        sizes = self.x.shape[2:]
+        self.window = whole_window(sizes) if self.conf.global_pool else read_window(self, sizes, dilated=False)
         self.add_output((*self.x.shape[:2], *count_windows(self, self.window, self.conf.convention)))
-        self.p = self.conf.p_value if self.conf.pool == "LP" else 1
-
-    def _count(self, with_padding: bool) -> Term:
-        """How many values the window at the output's axes holds."""
-        count: Term = 1
-        for o, size, kernel, stride, pad, _ in zip(self.y.axes[2:], self.x.shape[2:], *self.window):
-            low, high = (-pad, size + pad) if with_padding else (0, size)
-            start = o * stride - pad
-            whole = low <= -pad and (o.size - 1) * stride - pad + kernel <= high
-            count *= kernel if whole else maximum(minimum(start + kernel, high) - maximum(start, low), 0)
-        return count
-
-    def _divided(self, total: Term) -> Term:
-        if self.conf.pool != "AVG":
-            return total
-        written = self.conf.has("count_include_pad")
-        count = self._count(self.conf.count_include_pad if written else self.type != "kCudnnPool")
-        return total * (1 / (count if isinstance(count, int) else maximum(count, 1)))
+        if len(self.output_names) > 1 and self.conf.pool == "MAX":
+            self.add_output(self.y.shape)
 
     def compute_feature(self, plan: Plan) -> None:
-        if self.conf.pool == "MAX":
-            self._winners = take_largest(plan, self.x, self.y, self.window, self._count(with_padding=False))
-            return
-        n, c, *place = self.y.axes
-        total = sum_over(self.window.taps, math.prod([self.x.get([n, c, *self.window.under(place)])] * self.p))
-        plan.assign(self.y, self._divided(_signed_root(total, self.p)))
+        counts_padding = (
+            self.conf.count_include_pad if self.conf.has("count_include_pad") else self.type != "kCudnnPool"
+        )
+        self._pool = _make_pool(self, self.y, self.window, counts_padding)
+        self._pool.forward(plan)
+        if self.outputs[1:] and isinstance(self._pool, MaxPool):
+            plan.assign(self.outputs[1].tensor, self._pool.winners)
 
     def compute_gradient(self, plan: Plan) -> None:
-        """Each source element gathers from the windows that cover it, so no two threads add to one place."""
-        dy, (n, c, *place) = plan.gradient(self.y), self.x.axes
-        if self.conf.pool == "MAX":
-            plan.add_gradient(self.x, give_to_winners(plan, self.x, dy, self.window, self._winners))
-            return
-        share = dy
-        if self.conf.pool == "AVG":
-            plan.assign(share := dy.twin(), self._divided(dy))
-        elif self.p > 1:
-            plan.assign(share := dy.twin(), where(equal(self.y, 0), 0, dy / math.prod([self.y] * (self.p - 1))))
-        axes, outputs, taps = self.window.covering(place)
-        gathered = sum_over(axes, where(inside(taps, self.window.kernel), share.get([n, c, *outputs]), 0))
-        plan.add_gradient(self.x, math.prod([gathered, *[self.x] * (self.p - 1)]))
+        plan.add_gradient(self.x, self._pool.gradient(plan, plan.gradient(self.y)))
 
 
-def _signed_root(total: Expr, p: int) -> Expr:
-    if p == 3:
-        root = power(absolute(total), 1 / 3)
-        return where(total < 0, -root, root)
-    return power(total, 1 / p)
+@serves("kSPP")
+class PyramidPooling(Layer):
+    """Pools each channel into 1, 2, 4, ... bins along each axis, and joins the results."""
+
+    conf_field = "spp_conf"
+
+    def setup(self) -> None:
+        expect_spatial_source(self)
+        self._windows = [self._window(2**level) for level in range(self.required("pyramid_height"))]
+        self._shapes = [(*self.x.shape[:2], *count_windows(self, each, "CEIL_INSIDE")) for each in self._windows]
+        joined = self.x.shape[0], sum(math.prod(shape[1:]) for shape in self._shapes)
+        self.add_output(joined if self._shapes[1:] else self._shapes[0])
+
+    def _window(self, bins: int) -> Window:
+        sizes = self.x.shape[2:]
+        kernel = tuple(-(-size // bins) for size in sizes)
+        pad = tuple((k * bins - size + 1) // 2 for k, size in zip(kernel, sizes))
+        if any(p >= k for p, k in zip(pad, kernel)):
+            raise self.source_error(f"a source that fills {bins} bins along each spatial axis")
+        return Window(kernel, kernel, pad, (1,) * len(sizes))
+
+    def _levels(self, joined: Tensor) -> list[Tensor]:
+        levels, start = [], 0
+        for shape in self._shapes:
+            level = joined.as_matrix().narrow(1, start, math.prod(shape[1:]))
+            start += level.shape[1]
+            levels.append(unflattened(level, 1, shape[1:]))
+        return levels
+
+    def compute_feature(self, plan: Plan) -> None:
+        self._pools = []
+        for index, (level, window) in enumerate(zip(self._levels(self.y), self._windows)):
+            self._pools.append(pool := _make_pool(self, Tensor.new(level.shape), window, draw=index))
+            pool.forward(plan)
+            plan.assign(level, pool.y)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        for pool, level in zip(self._pools, self._levels(plan.gradient(self.y))):
+            plan.add_gradient(self.x, pool.gradient(plan, plan.reshape(level, level.shape)))

@@ -36,7 +36,7 @@ def test_names_an_input_whose_gradient_is_wrong(path, monkeypatch, factor):
 
 
 def test_names_a_parameter_whose_gradient_is_wrong(path, monkeypatch):
-    monkeypatch.setattr(InnerProduct, "weight_gradient", lambda self, plan, dy: self.weight.tensor)
+    monkeypatch.setattr(InnerProduct, "weight_gradient", lambda self, plan, x, dy: self.weight.tensor)
     with pytest.raises(netconf.Error, match=r"^the gradient of parameter 'ip.weight' is wrong: .*$"):
         check_gradients(path, FEED)
 

@@ -76,7 +76,8 @@ def _pool(layer: Layer) -> Function:
         average = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[rank - 1]
         return functools.partial(average, **window, count_include_pad=with_pad)
 
-    p, is_global, spatial = layer.p, conf.global_pool, tuple(range(2, 2 + rank))
+    p = conf.p_value if conf.pool == "LP" else 1
+    is_global, spatial = conf.global_pool, tuple(range(2, 2 + rank))
     if is_global and p == 2:
         # A copy of the small result may be overwritten; the norm's backward pass reads its own.
         return lambda x: torch.linalg.vector_norm(x, dim=spatial, keepdim=True).clone()

@@ -1,0 +1,1 @@
+"""Rows of the layer table for windows, normalisation, regions and recurrence."""
