@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TypeAlias
 
 from netconf.config.errors import InputError
-from netconf.config.job import Job, load_job, parse_job
+from netconf.config.job import Job, build_job, parse_job, read_tree
 from netconf.config.overrides import override_path
 from netconf.config.paths import expand_home
 from netconf.config.tree import printable
+from netconf.interop.caffe.recognition import caffe_message_name
 from netconf.interop.singa.checkpoint import is_singa_checkpoint
 from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
 from netconf.train.runs import Run, Workspace
@@ -24,6 +25,8 @@ class Opened:
     job: Job
     checkpoint: Weights | None = None  # if that is what was named, or what the job is to go on from
     run: Run | None = None  # if the checkpoint is the job's newest
+    level: int = 0  # with `stages`, chooses among the layers of a Caffe net
+    stages: tuple[str, ...] = ()
 
 
 def as_path(path: object, what: str) -> Path:
@@ -37,13 +40,16 @@ def as_list(value: object) -> list:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def open_job(path: PathLike, overrides: Sequence[str] | str | None = ()) -> Opened:
+def open_job(
+    path: PathLike, overrides: Sequence[str] | str | None = (), level: int | None = 0, stages: Sequence[str] = ()
+) -> Opened:
     file, changes = as_path(path, "the job"), [str(each) for each in as_list(overrides)]
     if not is_safetensors(file):
         if is_singa_checkpoint(file):
             text = "expected a job, found a SINGA checkpoint, which has only weights; name the job, and pass this"
             raise InputError(f"{printable(str(file))}: {text} as weights")
-        return Opened(load_job(file, changes))
+        level, stages = level or 0, tuple(as_list(stages))
+        return Opened(_read_job(file, changes, level, stages), level=level, stages=stages)
     checkpoint = Checkpoint(file)
     if checkpoint.progress is None:
         raise InputError(f"{checkpoint.name}: expected a job or a netconf checkpoint, found weights without a job")
@@ -51,6 +57,17 @@ def open_job(path: PathLike, overrides: Sequence[str] | str | None = ()) -> Open
     return Opened(
         replace(job, overrides=(*_still_holding(checkpoint.progress.overrides, changes), *changes)), checkpoint
     )
+
+
+def _read_job(path: Path, overrides: Sequence[str], level: int, stages: Sequence[str]) -> Job:
+    tree = read_tree(path)
+    if caffe_message_name(tree):
+        from netconf.interop.caffe.job import caffe_job  # native jobs need not load the translators
+
+        return caffe_job(tree, path, overrides, level, stages)
+    if level or stages:
+        raise InputError(f"{tree.origin}: a level or stage needs a Caffe net or solver, found a netconf job")
+    return build_job(tree, path, overrides)
 
 
 def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:
@@ -70,8 +87,8 @@ def with_checkpoint(opened: Opened, checkpoint: Weights) -> Opened:
         spent = [end] if end in progress.overrides and job.conf.train_steps > progress.step else []
         if kept := _still_holding(progress.overrides, [*spent, *job.overrides]):
             logging.getLogger(__name__).info("Keeping the run's settings: %s", printable(", ".join(kept)))
-            job = load_job(job.path, [*kept, *job.overrides])
-    return Opened(job, checkpoint)
+            job = _read_job(job.path, [*kept, *job.overrides], opened.level, opened.stages)
+    return replace(opened, job=job, checkpoint=checkpoint, run=None)
 
 
 def _still_holding(earlier: Sequence[str], later: Sequence[str]) -> list[str]:

@@ -18,14 +18,13 @@ from netconf.config.tree import Block, Place, printable
 
 MAX_FILE_BYTES = 16 * 2**20
 
-_CAFFE_FIELDS = {"net", "net_param", "train_net", "lr_policy", "max_iter", "input", "input_dim", "input_shape"}
-
 
 @dataclass(frozen=True)
 class Job:
     conf: Section
     path: Path
     overrides: tuple[str, ...]  # those that make it from the file at `path`
+    foreign: Section | None = None  # what the file holds, if that is in another framework's schema
 
     @property
     def text(self) -> str:
@@ -39,16 +38,22 @@ def job_text(message: Message) -> str:
 
 def load_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
     path = expand_home(path)
-    return parse_job(_read_text(path), path, overrides)
+    return build_job(read_tree(path), path, overrides)
 
 
 def parse_job(text: str, path: Path, overrides: Sequence[str] = (), label: str | None = None) -> Job:
-    """The job in `text`. Messages name `label` or else `path`, whose folder is searched for the files that it names."""
-    tree = parse_text(text, label or printable(str(path)))
+    """The job in `text`. Messages name `label` or else `path`."""
+    return build_job(parse_text(text, label or printable(str(path))), path, overrides)
+
+
+def read_tree(path: Path) -> Block:
+    return parse_text(_read_text(path), printable(str(path)))
+
+
+def build_job(tree: Block, path: Path, overrides: Sequence[str] = (), foreign: Section | None = None) -> Job:
+    """Applies the overrides to `tree` and checks it. The folder of `path` is searched for the files that it names."""
     if not tree.entries:
         raise InputError(f"{tree.origin}: the job is empty; expected at least neuralnet {{ layer {{ ... }} }}")
-    if _is_caffe(tree):
-        raise InputError(f"{tree.origin}: this is a Caffe net or solver, and Caffe files are not supported yet")
     if tree.blocks("model") and not tree.values("neuralnet"):
         text = "this job has the layout of an older SINGA; expected the fields of 0.3, with no model { } round them"
         raise InputError(f"{tree.blocks('model')[0].origin}: unknown field 'model': {text}")
@@ -59,7 +64,7 @@ def parse_job(text: str, path: Path, overrides: Sequence[str] = (), label: str |
     with problems.collect():
         fill_message(message, tree)
     problems.raise_any()
-    return Job(Section(message, tree, Place(), path.absolute().parent), path, tuple(overrides))
+    return Job(Section(message, tree, Place(), path.absolute().parent), path, tuple(overrides), foreign)
 
 
 def _read_text(path: Path) -> str:
@@ -82,11 +87,3 @@ def _read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
         raise InputError(f"{name}:{line}: expected UTF-8 text, found the byte {byte:#x}; save it as UTF-8") from None
-
-
-def _is_caffe(tree: Block) -> bool:
-    if tree.values("neuralnet"):
-        return False
-    layers = tree.blocks("layer") + tree.blocks("layers")
-    has_caffe_wiring = any(layer.values("top") or layer.values("bottom") for layer in layers)
-    return has_caffe_wiring or any(entry.name in _CAFFE_FIELDS for entry in tree.entries)

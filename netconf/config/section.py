@@ -42,6 +42,16 @@ class Section:
         """Where the message starts, such as "model.prototxt:12"."""
         return self._block.origin
 
+    @property
+    def translated_from(self) -> Section | None:
+        """The part of another framework's file that this message stands for."""
+        return self._block.translated_from
+
+    def origin_of(self, field: str, index: int = 0) -> str:
+        """Where the field's `index`-th value is written, or else this message."""
+        values = self._block.values(field)
+        return values[index].origin if index < len(values) else self.origin
+
     def has(self, field: str) -> bool:
         """Whether the job writes the field, even if with its default value."""
         if self.message.DESCRIPTOR.fields_by_name[field].is_repeated:
@@ -58,9 +68,7 @@ class Section:
 
     def error(self, text: str, field: str | None = None, index: int = 0) -> InputError:
         """An error located at the field's `index`-th value if that is written, and otherwise at this message."""
-        values = self._block.values(field) if field else []
-        culprit = values[index] if index < len(values) else self._block
-        return self._place.error(culprit.origin, text, field)
+        return self._place.error(self.origin_of(field, index) if field else self.origin, text, field)
 
     def find_file(self, field: str, index: int = 0) -> Path:
         """The file or folder that a field names: in the working directory, or else beside the job file."""

@@ -7,6 +7,7 @@ starts: "model.prototxt:12" or "--set seed=1".
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from netconf.config.errors import InputError
 
@@ -33,6 +34,7 @@ class Entry:
 class Block:
     origin: str
     entries: list[Entry] = field(default_factory=list)
+    translated_from: Any = None  # the Section of another framework's file that this stands for
 
     def values(self, name: str) -> list[Scalar | Block]:
         return [value for entry in self.entries if entry.name == name for value in entry.values]
@@ -55,7 +57,7 @@ class Place:
     path: str = ""
 
     def enter(self, name: str, block: Block, index: int | None = None) -> Place:
-        if name == "layer" and self.layer is None:
+        if name in ("layer", "layers") and self.layer is None:
             return Place(layer=block)
         return Place(self.layer, self._path_to(name if index is None else f"{name}[{index}]"))
 

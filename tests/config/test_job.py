@@ -22,8 +22,6 @@ def test_reads_a_file_saved_on_windows(tmp_path):
         (b"\x08\x00\x12\xff", "found a binary file"),
         ("seed: 1".encode("utf-16"), "UTF-16"),
         ('\nname: "é"'.encode("latin-1"), "job:2: expected UTF-8 text, found the byte 0xe9"),
-        (b'layer { name: "a" type: "ReLU" top: "a" }', "Caffe files are not supported yet"),
-        (b'net: "train.prototxt" base_lr: 0.1', "Caffe files are not supported yet"),
     ],
 )
 def test_refuses_what_is_not_a_job(tmp_path, content, expected):
