@@ -46,7 +46,7 @@ class Hdf5Source(Source):
     def read(self, indices: np.ndarray) -> np.ndarray:
         return self._records.take(indices)
 
-    @property
+    @cached_property
     def labels(self) -> np.ndarray | None:
         return None if self.streamed else self._labels_at(np.arange(self.count))
 

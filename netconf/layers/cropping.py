@@ -23,7 +23,7 @@ class Crops:
         mirror: bool,
         centred: bool = True,
     ) -> None:
-        def choice(count: int, draw: int) -> Tensor:
+        def choice(count: int, draw: int) -> Expr:
             return plan.store(cast(random.uniform(Tensor.new(whole[:1]), draw) * count, Kind.INDEX))
 
         slacks = [size - kept for size, kept in zip(whole, crop)]

@@ -10,8 +10,8 @@ from tests.support.net_cases import draw_net
 
 # These mean nothing alone. See test_rbm.py, test_text.py, test_dynamic.py and net/test_unrolling.py.
 TESTED_IN_WHOLE_NETS = {
-    "kRBMVis", "kRBMHid", "kSlice", "kCharRNN", "kRNNLabel", "kRNNDummy",
-    "kCharRNNOutput", "kCSVOutput", "kRecordOutput", "kFilter", "kDetectionOutput", "kPython",
+    "kRBMVis", "kRBMHid", "kSlice", "kCharRNN", "kRNNLabel", "kRNNDummy", "kParameter", "kSilence",
+    "kCharRNNOutput", "kCSVOutput", "kRecordOutput", "kHDF5Output", "kFilter", "kDetectionOutput", "kPython",
 }  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -70,6 +71,22 @@ def label(rng, type):
     return LabelCase([x, labels], labels)
 
 
+@dataclass(frozen=True)
+class SourcelessCase(Case):
+    """The array goes to an input that the layer does not read, since the shared tests feed every net."""
+
+    @property
+    def job(self):
+        return jobs.job(jobs.inputs(x0=self.sources[0].shape), jobs.layer("y", self.type, conf=self.conf))
+
+
+@row("kFill")
+def fill(rng, type):
+    shape, value, width = pick(rng, (), any_shape(rng), any_shape(rng)), pick(rng, 0, -1.5, 3), pick(rng, 0, 2)
+    conf = fields(fill_conf={"shape": shape or None, "value": value, "range": width})
+    return SourcelessCase([normal(rng, (1,))], lambda y: np.broadcast_to(y, shape).clip(value, value + width), conf)
+
+
 @row("kMnist")
 def mnist(rng, type):
     batch, side = pick(rng, 1, 3), pick(rng, 1, 4, 7)
@@ -84,6 +101,11 @@ def crops(image, height, width, mirror):
         yield from [crop, crop[..., ::-1]] if mirror else [crop]
 
 
+def nearest_crops(images, mirror, found):
+    choices = (crops(image, *found.shape[2:], mirror) for image in images)
+    return np.array([min(each, key=lambda crop: np.abs(crop - y).max()) for each, y in zip(choices, found)])
+
+
 def _preprocessing(rng, type):
     x = normal(rng, images_and_labels(rng)[0].shape)
     side, mirror, phase = pick(rng, 0, 1, 3, 5), pick(rng, True, True, False), pick(rng, "train", "train", "test")
@@ -91,12 +113,9 @@ def _preprocessing(rng, type):
     whole = 0.5 * (x - mean if kind and type == "kRGBImage" else x)
     height, width = (side, side) if side else x.shape[2:]
 
-    def nearest_crops(found):
-        choices = (crops(image, height, width, mirror) for image in whole)
-        return np.array([min(each, key=lambda crop: np.abs(crop - y).max()) for each, y in zip(choices, found)])
-
     top, left = ((x.shape[2] - height) // 2, (x.shape[3] - width) // 2) if type == "kRGBImage" else (0, 0)
-    expected = nearest_crops if phase == "train" else whole[:, :, top : top + height, left : left + width]
+    drawn = partial(nearest_crops, whole, mirror)
+    expected = drawn if phase == "train" else whole[:, :, top : top + height, left : left + width]
     conf = fields(rgbimage_conf={"scale": 0.5, "cropsize": side, "mirror": mirror, "meanfile": kind and '"mean"'})
     files = {"mean": lambda path: path.write_bytes(serialised(kind, data=mean.ravel()))} if kind else {}
     return Case([x], expected, conf, phase=phase, files=files)

@@ -1,5 +1,6 @@
 """Writing records in SINGA's and Caffe's formats."""
 
+import io
 import struct
 
 import numpy as np
@@ -23,6 +24,34 @@ def datum(image, label):
     values = {"data": image.tobytes()} if image.dtype == np.uint8 else {"float_data": image.ravel().tolist()}
     sizes = dict(zip(["channels", "height", "width"], image.shape))
     return serialised("CaffeDatum", label=int(label), **sizes, **values)
+
+
+def png(image):
+    """The file of an image of (C, H, W)."""
+    from PIL import Image
+
+    Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def encoded_datum(image, label):
+    return serialised("CaffeDatum", label=int(label), data=png(image), encoded=True)
+
+
+def write_hdf5(path, compression=None, **arrays):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, compression=compression)
+
+
+def write_leveldb(folder, values):
+    import plyvel
+
+    with plyvel.DB(str(folder), create_if_missing=True) as database:
+        for number, value in enumerate(values):
+            database.put(b"%08d" % number, value)
 
 
 def write_lmdb(folder, values):
