@@ -136,7 +136,7 @@ class ScaledTanh(Tanh):
 
 @serves("kELU")
 class ELU(Pointwise):
-    """y = x for x > 0, and otherwise `alpha` · (exp(x) − 1)."""
+    """y = x for x > 0, and otherwise `alpha` · (exp(x) - 1)."""
 
     conf_field = "elu_conf"
 

@@ -175,7 +175,7 @@ class CudnnSoftmaxLoss(SoftmaxLoss):
 
 @serves("kInfogainLoss")
 class InfogainLoss(Scorer):
-    """The mean of −Σₖ H[label, k] · ln softmax(x)[k], for a matrix H that rewards near misses."""
+    """The mean of -Σₖ H[label, k] · ln softmax(x)[k], for a matrix H that rewards near misses."""
 
     conf_field = "infogain_conf"
     source_count, is_loss = (2, 3), True
@@ -184,7 +184,7 @@ class InfogainLoss(Scorer):
         super().setup()
         self._matrix = self.sources[2].tensor if len(self.sources) > 2 else self._written_matrix
         if self._matrix.size != self.classes**2:
-            expected = f"a matrix of {self.classes} × {self.classes} values, as a third source or as gain"
+            expected = f"a matrix of {self.classes} by {self.classes} values, as a third source or as gain"
             raise self.spec.error(f"expected {expected}, found {self._matrix.size} values")
 
     @functools.cached_property
@@ -214,7 +214,7 @@ class InfogainLoss(Scorer):
 
 @serves("kLogLoss")
 class LogLoss(Scorer):
-    """The batch's mean of −ln x[label], for probabilities x."""
+    """The batch's mean of -ln x[label], for probabilities x."""
 
     is_loss = True
 
@@ -230,7 +230,7 @@ class LogLoss(Scorer):
 
 @serves("kHingeLoss")
 class HingeLoss(Scorer):
-    """The batch's mean of Σ max(0, 1 − t · x), where t is 1 at the label and −1 elsewhere."""
+    """The batch's mean of Σ max(0, 1 - t · x), where t is 1 at the label and -1 elsewhere."""
 
     conf_field = "hinge_conf"
     is_loss = True

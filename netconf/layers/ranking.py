@@ -1,4 +1,4 @@
-"""Layers that list the best scores. They pass no gradient."""
+"""Layers that list the best scores."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from netconf.layers.registry import serves
 from netconf.plan.expr import TRUE, Expr, Kind, cast
 from netconf.plan.functions import equal, max_over, where
 from netconf.plan.plan import Plan
+from netconf.plan.tensor import Tensor
 
 
 class Ranking(OverClasses):
@@ -56,10 +57,18 @@ class ArgMax(Ranking):
         padded = (self.shape[0], 1 + self.conf.values, self.conf.topk, *[1] * (self.x.rank - 3))
         self.add_output(self.ranked_shape if self.has_axis else padded)
 
+    def _slot(self, y: Tensor, rank: int, of_values: bool) -> Tensor:
+        return y.narrow(self.dim, rank, 1) if self.has_axis else y.narrow(1, of_values, 1).narrow(2, rank, 1)
+
     def compute_feature(self, plan: Plan) -> None:
-        for rank, (index, score) in enumerate(self.best(plan)):
-            if self.has_axis:
-                plan.assign(self.y.narrow(self.dim, rank, 1), score if self.conf.values else index)
-            else:
-                for part, value in zip(self.y.pieces(1, self.y.shape[1]), (index, score)):
-                    plan.assign(part.narrow(2, rank, 1), value)
+        self._best = list(self.best(plan))
+        for rank, (index, score) in enumerate(self._best):
+            if not (self.has_axis and self.conf.values):
+                plan.assign(self._slot(self.y, rank, of_values=False), index)
+            if self.conf.values:
+                plan.assign(self._slot(self.y, rank, of_values=True), score)
+
+    def compute_gradient(self, plan: Plan) -> None:
+        for rank, (index, _) in enumerate(self._best if self.conf.values else []):
+            dy = self._slot(plan.gradient(self.y), rank, of_values=True)
+            self.add_score_gradient(plan, where(equal(self.c, index), dy, 0))

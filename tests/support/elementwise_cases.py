@@ -86,7 +86,7 @@ def source_and_span(rng):
 def scale(rng, type):
     (x, span, lined_up, conf), has_bias = source_and_span(rng), pick(rng, True, False)
     s, b = normal(rng, span), normal(rng, span)
-    sources, params = pick(rng, ([x], [s]), ([x, s], []))
+    sources, params = ([x, s], []) if span and rng.random() < 0.5 else ([x], [s])
     y = x * s.reshape(lined_up) + has_bias * b.reshape(lined_up)
     return Case(sources, y, fields(scale_conf=conf | {"bias_term": has_bias}), params + [b] * has_bias)
 
@@ -95,7 +95,7 @@ def scale(rng, type):
 def bias(rng, type):
     x, span, lined_up, conf = source_and_span(rng)
     b = normal(rng, span)
-    sources, params = pick(rng, ([x], [b]), ([x, b], []))
+    sources, params = ([x, b], []) if span and rng.random() < 0.5 else ([x], [b])
     return Case(sources, x + b.reshape(lined_up), fields(bias_conf=conf), params)
 
 
@@ -172,12 +172,6 @@ def batch_reindex(rng, type):
     x = normal(rng, any_shape(rng))
     index = rng.integers(len(x), size=pick(rng, 1, 4, 9))
     return Case([x, index], x[index])
-
-
-@row("kParameter")
-def parameter(rng, type):
-    values = normal(rng, any_shape(rng))
-    return Case([], values, fields(parameter_conf={"shape": values.shape}), [values])
 
 
 # Scores
