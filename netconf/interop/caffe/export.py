@@ -1,0 +1,145 @@
+"""Makes a Caffe deploy net of a graph: inputs in place of its data, and probabilities in place of its losses."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf import text_format
+
+from netconf.config.errors import Problems
+from netconf.config.schema import message_class
+from netconf.config.tree import quote
+from netconf.interop.caffe.export_inputs import describe_preparation, is_input
+from netconf.interop.caffe.export_layers import Inexpressible, Step, steps_of
+from netconf.interop.caffe.weights import Source
+from netconf.layers.layer import Inserted, Layer
+from netconf.net.graph import Graph
+from netconf.net.naming import Detach
+
+HEADING = "# A deploy net, exported by netconf."
+
+_PREDICTING_LOSSES = ("kSoftmaxLoss", "kCudnnSoftmaxLoss", "kInfogainLoss", "kSigmoidLoss")
+_JUDGES = ("kAccuracy", "kArgSort", "kCSVOutput", "kRecordOutput", "kHDF5Output")  # and the losses
+_SAFE_IN_PLACE = ("BatchNorm", "Bias", "Dropout", "ELU", "PReLU", "ReLU", "Scale", "Sigmoid", "TanH")
+_SHARING_MEMORY = ("Flatten", "Reshape", "Split", "Concat", "Slice", "Parameter", "DummyData")
+
+
+class DeployNet:
+    def __init__(self, graph: Graph) -> None:
+        self.message = message_class("caffe.NetParameter")(name=graph.job.name or None)
+        self.blobs: list[tuple[str, list[Source]]] = []  # for each layer that has any
+        self.preparation: dict[str, str] = {}  # what each input needs
+        self._graph, self._names = graph, {*graph.blobs, *(layer.name for layer in graph.layers)}
+        problems, layers = Problems(), _predicting_layers(graph)
+        self._read = {name for layer in layers if not is_input(layer) for name in self._sources(layer)}
+        for layer in layers:
+            try:
+                self._add(layer)
+            except Inexpressible as lack:
+                problems.add(layer.spec.error(f"Caffe cannot express {lack}"))
+        problems.raise_any()
+        if all(layer.type == "Input" for layer in self.message.layer):
+            raise graph.job.neuralnet.error(
+                "there is nothing to export: expected layers between the data and the losses"
+            )
+        self._silence_unwanted_outputs()
+        _work_in_place(self.message.layer)
+
+    @property
+    def text(self) -> str:
+        notes = "".join(f"# Input {quote(name)}: {needs}.\n" for name, needs in self.preparation.items())
+        return f"{HEADING}\n{notes}{text_format.MessageToString(self.message, as_utf8=True)}"
+
+    @property
+    def outputs(self) -> list[str]:
+        unread: list[str] = []
+        for layer in self.message.layer:
+            unread = [*(name for name in unread if name not in layer.bottom), *layer.top]
+        return unread
+
+    def _sources(self, layer: Layer) -> list[str]:
+        blobs = layer.sources[:1] if _is_judge(layer) else layer.sources
+        return [(blob.producer.sources[0] if isinstance(blob.producer, Detach) else blob).name for blob in blobs]
+
+    def _add(self, layer: Layer) -> None:
+        if isinstance(layer, Inserted) or layer.steps > 1 or layer.name != layer.spec.name:
+            raise Inexpressible("a layer that is unrolled in time")
+        if is_input(layer):
+            for blob in (blob for blob in layer.outputs if blob.name in self._read):
+                name = layer.name if blob is layer.outputs[0] else self._new_name(f"{blob.name}_input")
+                self._append(name, Step("Input", {"input_param": {"shape": [{"dim": blob.shape}]}}), [], [blob.name])
+                if blob is layer.outputs[0] and (needs := describe_preparation(layer)):
+                    self.preparation[blob.name] = needs
+        elif _is_judge(layer):
+            self._add_chain(name := self._new_name("prob"), steps_of(layer), self._sources(layer), [name])
+        else:
+            self._add_chain(layer.name, steps_of(layer), self._sources(layer), [blob.name for blob in layer.outputs])
+
+    def _add_chain(self, name: str, steps: list[Step], sources: list[str], outputs: list[str]) -> None:
+        previous: list[str] = []
+        for i, step in enumerate(steps):
+            own_name = self._new_name(name + (step.suffix or f"_{step.type.lower()}")) if i else name
+            bottoms = [[*sources, *previous][j] for j in step.reads] if step.reads else previous or sources
+            previous = outputs if i == len(steps) - 1 else [self._new_name(f"{outputs[0]}@{own_name}")]
+            offcuts = [self._new_name(f"{own_name}_offcut")] if step.has_offcut else []
+            self._append(own_name, step, bottoms, previous + offcuts)
+            if offcuts:
+                self._append(self._new_name(f"{own_name}_silence"), Step("Silence"), offcuts, [])
+
+    def _append(self, name: str, step: Step, bottoms: list[str], tops: list[str]) -> None:
+        self.message.layer.add(name=name, type=step.type, bottom=bottoms, top=tops, **step.settings or {})
+        if step.blobs:
+            self.blobs.append((name, list(step.blobs)))
+
+    def _silence_unwanted_outputs(self) -> None:
+        silenced = {name for each in self._graph.layers if each.type == "kSilence" for name in self._sources(each)}
+        if unwanted := [name for name in self.outputs if name in silenced]:
+            self._append(self._new_name("silence"), Step("Silence"), unwanted, [])
+
+    def _new_name(self, wish: str) -> str:
+        wishes = itertools.chain([wish], (f"{wish}{n}" for n in itertools.count(2)))
+        self._names.add(name := next(each for each in wishes if each not in self._names))
+        return name
+
+
+def _is_judge(layer: Layer) -> bool:
+    return type(layer).is_loss or layer.type in _JUDGES
+
+
+def _predicting_layers(graph: Graph) -> list[Layer]:
+    """Those that the net's outputs and scores depend on, and the losses that stand for probabilities."""
+    judged = _downstream(graph, filter(_is_judge, graph.layers))
+    learned = _downstream(graph, (layer for layer in graph.layers if layer.params))
+    wanted = {name for name in graph.unread(graph.layers) if name not in judged}
+    normalised = {graph.sources[layer][0] for layer in graph.layers if layer.type in ("kSoftmax", "kSigmoid")}
+    losses = []
+    for layer in filter(_is_judge, graph.layers):
+        sources = [name for name in graph.sources[layer] if name not in judged]
+        wanted.update([name for name in sources if name in learned] or sources[:1])
+        if layer.type in _PREDICTING_LOSSES and (scores := graph.sources[layer][0]) not in normalised | judged:
+            normalised.add(scores)
+            wanted.add(scores)
+            losses.append(layer)
+    return [layer for layer in graph.leading_to(wanted) if not isinstance(layer, Detach)] + losses
+
+
+def _downstream(graph: Graph, layers: Iterable[Layer]) -> set[str]:
+    """Their outputs, and all that depend on those."""
+    names = {name for layer in layers for name in layer.output_names}
+    for layer, sources in graph.sources.items():
+        if names.intersection(sources):
+            names.update(layer.output_names)
+    return names
+
+
+def _work_in_place(layers: Any) -> None:
+    """A graph calls a blob's earlier values `blob@layer`. They get its name back where Caffe can overwrite them."""
+    readers = Counter(name for layer in layers for name in layer.bottom)
+    writers = {name: layer for layer in layers for name in layer.top}
+    for layer in reversed(layers):
+        if layer.type not in _SAFE_IN_PLACE:
+            continue
+        source, top, writer = layer.bottom[0], layer.top[0], writers[layer.bottom[0]]
+        if source.startswith(top.split("@")[0] + "@") and readers[source] == 1 and writer.type not in _SHARING_MEMORY:
+            layer.bottom[0] = writer.top[list(writer.top).index(source)] = top

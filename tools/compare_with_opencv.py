@@ -1,0 +1,164 @@
+"""Runs Caffe deploy nets with seeded weights in OpenCV 4 and in netconf, and prints how far the outputs differ.
+
+    python tools/compare_with_opencv.py --opencv-python ENV/bin/python FOLDER_OR_NET...
+
+OpenCV 5 reads no Caffe nets, so give an environment with `opencv-python-headless<5`. Errors are shares of an output's
+range, for the net as it is and for the job that `netconf convert` makes of it.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import netconf
+from netconf.api.conversion import convert_job
+from netconf.api.devices import open_backend
+from netconf.api.opening import open_job
+from netconf.interop.caffe.weights import caffe_name, layers_with_params, write_caffemodel
+from netconf.layers.layer import Layer
+from netconf.layers.param import Param
+from netconf.net.graph import Graph, lone_graph
+
+BOUND = 1e-4
+Arrays = dict[str, np.ndarray]
+
+OPENCV_SCRIPT = """
+import sys, cv2, numpy as np
+prototxt, weights, inputs, outputs, *layers = sys.argv[1:]
+try:
+    net = cv2.dnn.readNetFromCaffe(prototxt, weights)
+    net.enableWinograd(False)  # it rounds too coarsely to judge by
+    for name, array in np.load(inputs).items():
+        net.setInput(array, name)
+    np.savez(outputs, *net.forward(layers))
+except cv2.error as error:
+    sys.exit(" ".join(error.err.split()))
+"""
+
+
+class CannotRun(Exception):
+    pass
+
+
+def seeded_values(layer: Layer, param: Param, random: np.random.Generator) -> np.ndarray:
+    """Values that neither fade nor swell the signal on its way through a deep net."""
+    if not param.role.learned and "mean" not in param.role.name:
+        return random.uniform(0.8, 1.2, param.shape)
+    if "bias" in param.role.name or not param.role.learned:
+        return random.normal(0, 0.1, param.shape)
+    if param.role.fan_in > 1:
+        return random.standard_normal(param.shape, np.float32) * math.sqrt(2 / param.role.fan_in)
+    return random.uniform(0.8, 1.2, param.shape) * (0.25 if layer.type == "kPReLU" else 1)
+
+
+def seed_weights(graph: Graph, random: np.random.Generator) -> None:
+    branch_ends = {
+        name for layer in graph.layers if layer.type in ("kEltwise", "kAxpy") for name in graph.sources[layer]
+    }
+    for layer in layers_with_params(graph):
+        gain = 0.5 if branch_ends.intersection(layer.output_names) else 1
+        for param in layer.params:
+            param.value = seeded_values(layer, param, random) * (gain if param.role.learned else 1)
+
+
+def seeded_inputs(graph: Graph, random: np.random.Generator) -> Arrays:
+    """One image, whatever the net's batch size. Other inputs are ones, which also serve as ids and flags."""
+    shapes = {name: entry.declared_shape for name, entry in graph.entries.items()}
+    if all(len(shape) == 4 for shape in shapes.values()):
+        shapes = {name: (1, *shape[1:]) for name, shape in shapes.items()}
+    return {
+        name: random.standard_normal(shape, np.float32) if len(shape) > 2 else np.ones(shape, np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def compared_blobs(graph: Graph) -> list[str]:
+    """The outputs, but the sources of those that would hide an error or turn a tiny one into another choice."""
+    names = []
+    for name in graph.unread(graph.layers):
+        layer = graph.blobs[name].producer
+        assert layer
+        names += graph.sources[layer] if layer.type in ("kDetectionOutput", "kArgMax") else [name]
+        if layer.type in ("kSoftmax", "kSigmoid"):
+            names += graph.sources[layer]
+    return list(dict.fromkeys(names))
+
+
+def temper_scores(graph: Graph, inputs: Arrays) -> None:
+    """Scales the last weights before each softmax or sigmoid output, so that it does not saturate."""
+    ends = [layer for layer in graph.layers if layer.type in ("kSoftmax", "kSigmoid")]
+    scores = [graph.sources[layer][0] for layer in ends if layer.output_names[0] in compared_blobs(graph)]
+    for name, values in (netconf.Net(graph).forward(inputs, scores) if scores else {}).items():
+        last = [layer for layer in graph.leading_to([name]) if layer.params][-1]
+        for param in last.params:
+            param.value = param.value / max(values.std(), 1)
+
+
+def run_opencv(python: str, prototxt: Path, weights: Path, inputs: Arrays, layers: list[str]) -> list[np.ndarray]:
+    given, found = weights.with_name("inputs.npz"), weights.with_name("outputs.npz")
+    np.savez(given, allow_pickle=False, **inputs)
+    command = [python, "-c", OPENCV_SCRIPT, prototxt, weights, given, found, *layers]
+    if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)).returncode:
+        raise CannotRun(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+    with np.load(found) as arrays:
+        return list(arrays.values())
+
+
+def error_share(found: Arrays, expected: Arrays) -> float:
+    def share(ours: np.ndarray, theirs: np.ndarray) -> float:
+        if ours.size != theirs.size:
+            return math.inf
+        return np.abs(ours.ravel() - theirs.ravel()).max() / (np.ptp(theirs) or 1)
+
+    return float(np.max([share(found[name], expected[name]) for name in expected]))
+
+
+def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> tuple[bool, str]:
+    """Whether the net passes, and its line of the table."""
+    job, random = open_job(prototxt).job.conf, np.random.default_rng(0)
+    graph = lone_graph(job, "test", open_backend("cpu", job, threads))
+    inputs, names = seeded_inputs(graph, random), compared_blobs(graph)
+    seed_weights(graph, random)
+    temper_scores(graph, inputs)
+    write_caffemodel(weights := folder / "weights.caffemodel", graph)
+    layers = [caffe_name(layer.name) for name in names if (layer := graph.blobs[name].producer)]
+    del graph
+    convert_job(prototxt, converted := folder / "converted.prototxt", ())
+    ours, native = (
+        netconf.Net.from_file(path, weights=weights, device="cpu", threads=threads).forward(inputs, names)
+        for path in (prototxt, converted)
+    )
+    try:
+        theirs = dict(zip(names, run_opencv(python, prototxt, weights, inputs, layers), strict=True))
+    except CannotRun as reason:
+        drift = error_share(native, ours)
+        return drift <= BOUND, f"runs, and converted differs by {drift:.1e}; OpenCV cannot run it: {reason}"
+    errors = error_share(ours, theirs), error_share(native, theirs)
+    return all(error <= BOUND for error in errors), "{:.1e}  converted {:.1e}".format(*errors)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("paths", nargs="+", type=Path, help="deploy nets, or folders of them")
+    parser.add_argument("--opencv-python", required=True, help="a Python that can import cv2")
+    parser.add_argument("--threads", type=int, help="for netconf")
+    arguments, failures = parser.parse_args(), 0
+    for path in arguments.paths:
+        for prototxt in sorted(path.glob("*.prototxt")) if path.is_dir() else [path]:
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    passed, line = compare(prototxt, arguments.opencv_python, Path(folder), arguments.threads)
+                except netconf.Error as error:
+                    passed, line = False, f"netconf cannot run it: {'; '.join(str(error).splitlines())}"
+            print(f"{prototxt.stem:28} {'ok  ' if passed else 'FAIL'} {line}", flush=True)
+            failures += not passed
+    return min(failures, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
