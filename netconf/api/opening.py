@@ -60,7 +60,11 @@ def open_job(
 
 
 def _read_job(path: Path, overrides: Sequence[str], level: int, stages: Sequence[str]) -> Job:
-    tree = read_tree(path)
+    try:
+        tree = read_tree(path)
+    except InputError:
+        _refuse_caffemodel(path)
+        raise
     if caffe_message_name(tree):
         from netconf.interop.caffe.job import caffe_job  # native jobs need not load the translators
 
@@ -68,6 +72,18 @@ def _read_job(path: Path, overrides: Sequence[str], level: int, stages: Sequence
     if level or stages:
         raise InputError(f"{tree.origin}: a level or stage needs a Caffe net or solver, found a netconf job")
     return build_job(tree, path, overrides)
+
+
+def _refuse_caffemodel(path: Path) -> None:
+    from netconf.interop.caffe.weights import Caffemodel, is_caffemodel
+
+    try:
+        has_weights = is_caffemodel(path) and Caffemodel(path).names
+    except InputError:  # it only starts like one
+        return
+    if has_weights:
+        text = "expected a job, found a caffemodel, which has only weights; name its net, and pass this as weights"
+        raise InputError(f"{printable(str(path))}: {text}") from None
 
 
 def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:

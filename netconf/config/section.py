@@ -102,4 +102,5 @@ class Section:
         return list(value) if field.is_repeated else value
 
     def _child(self, name: str, message: Any, block: Block, index: int | None = None) -> Section:
-        return Section(message, block, self._place.enter(name, block, index), self._job_folder)
+        folder = (block.translated_from or self)._job_folder  # a solver's net may lie elsewhere
+        return Section(message, block, self._place.enter(name, block, index), folder)

@@ -44,7 +44,8 @@ def translate_net(net: Section, states: Mapping[Phase, State], uses_all: bool = 
             for behaviour, alike in _by_behaviour(layer, phases, states).items():
                 parts = [part | {"behave_as": behaviour} for part in _native_layers(layer, net.force_backward)]
                 translated.append(_Translated(layer, alike, parts))
-    faults = [list(wiring_faults(layers, states[phase].phase)) for phase, layers in present.items()]
+    has_rules = any(layer.include or layer.exclude for layer in net.layer)
+    faults = [list(wiring_faults(present[phase], states[phase].phase if has_rules else None)) for phase in states]
     if uses_all or all(faults):
         for fault in next(filter(None, faults), []):  # the other phases would repeat most of them
             problems.add(fault)

@@ -30,12 +30,12 @@ def upgrade_net(net: Block) -> None:
         net.entries = [*inputs, *(entry for entry in net.entries if entry.name not in _INPUT_FIELDS)]
 
 
-def current_type(old: str | int) -> str:
+def _current_type(old: str) -> str:
     """Today's name for a value of the V1 enum, given by name or number. Any other comes back as it is."""
     for value in message_class("caffe.V1LayerParameter").DESCRIPTOR.enum_types_by_name["LayerType"].values:
-        if str(old) in (value.name, str(value.number)):
+        if old in (value.name, str(value.number)):
             return _IRREGULAR_TYPES.get(value.name) or value.name.title().replace("_", "")
-    return str(old)
+    return old
 
 
 def _upgrade_layer(layer: Block) -> None:
@@ -44,7 +44,7 @@ def _upgrade_layer(layer: Block) -> None:
         raise Place(nested[0]).error(nested[0].origin, text)
     for type_ in layer.values("type"):
         if isinstance(type_, Scalar):
-            type_.text, type_.quoted = current_type(type_.text), True
+            type_.text, type_.quoted = _current_type(type_.text), True
     rows = list(zip_longest(*map(layer.values, _PARAM_LISTS)))
     layer.entries = [entry for entry in layer.entries if entry.name not in _PARAM_LISTS]
     for row in rows:

@@ -6,19 +6,21 @@ from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
 from netconf.config.tree import quote
 
-_NEVER_IN_PLACE = ("AbsVal", "Flatten", "Reshape", "Split")
+_ALIASING = ("Flatten", "Reshape", "Split")
+_NEVER_IN_PLACE = ("AbsVal", *_ALIASING)
 _NEED_NO_TOP = ("Silence", "HDF5Output", "Python")
 
 
-def wiring_faults(layers: Sequence[Section], phase: str) -> Iterator[InputError]:
-    """The faults among one state's layers."""
+def wiring_faults(layers: Sequence[Section], phase: str | None) -> Iterator[InputError]:
+    """The faults among one state's layers. Messages name the `phase`, if it matters."""
+    missing: set[str] = set()
     writers: dict[str, Section] = {}
     readers: dict[str, Section] = {}  # the first of each blob's current value
     for position, layer in enumerate(layers):
         for i, name in enumerate(layer.bottom):
-            if name not in writers:
+            if name not in writers and name not in missing:
                 yield layer.error(_describe_missing(name, writers, layers[position:], phase), "bottom", i)
-                writers[name] = layer  # once is enough
+                missing.add(name)
             readers.setdefault(name, layer)
         for i, name in enumerate(layer.top):
             if layer.bottom[i : i + 1] != [name]:
@@ -32,6 +34,25 @@ def wiring_faults(layers: Sequence[Section], phase: str) -> Iterator[InputError]
                 yield layer.error(f"{text}; expected a new name", "top", i)
             writers[name] = layer
             readers.pop(name, None)
+    yield from _reads_of_overwritten_aliases(layers)
+
+
+def _reads_of_overwritten_aliases(layers: Sequence[Section]) -> Iterator[InputError]:
+    """In Caffe such a reader sees the changed values, and here it would not. Dropout changes nothing in a test."""
+    aliases: dict[str, set[str]] = {}
+    overwriters: dict[str, Section] = {}
+    for layer in layers:
+        for i, name in enumerate(layer.bottom):
+            if culprit := overwriters.pop(name, None):
+                text = f"in Caffe, layer {quote(culprit.name)} overwrites {quote(name)} through an alias of it"
+                yield layer.error(f"{text}, which is not supported; give that layer a top of its own", "bottom", i)
+        if layer.type in _ALIASING and layer.bottom:
+            group = aliases.setdefault(layer.bottom[0], {layer.bottom[0]})
+            group.update(layer.top)
+            aliases |= dict.fromkeys(layer.top, group)
+        elif layer.type != "Dropout":
+            for name in set(layer.bottom) & set(layer.top) & aliases.keys():
+                overwriters |= dict.fromkeys(aliases[name] - {name}, layer)
 
 
 def check_counts(layer: Section) -> None:
@@ -43,8 +64,8 @@ def check_counts(layer: Section) -> None:
             raise layer.error(f"expected {count}, one for each {each}, found {found}", field)
 
 
-def _describe_missing(name: str, known: dict[str, Section], later: Sequence[Section], phase: str) -> str:
-    text = f"no earlier layer of the {phase} net has the top {quote(name)}"
+def _describe_missing(name: str, known: dict[str, Section], later: Sequence[Section], phase: str | None) -> str:
+    text = f"no earlier layer{f' of the {phase} net' if phase else ''} has the top {quote(name)}"
     if writer := next((layer for layer in later if name in layer.top and name not in layer.bottom), None):
         return f"{text}; layers run in file order, and {quote(writer.name)} comes later"
     if not known:
