@@ -93,7 +93,7 @@ def test_lists_every_problem_with_its_line_and_layer(line_break):
         ("[singa.extra] { x: 1 }", "extension fields are not supported yet"),
         (in_layer("kernel: 3"), "layer 'a': unknown field 'kernel' here; it belongs in convolution_conf or pooling_"),
         (in_layer("dropout_conf { dropout_ratio: 1 }"), "is at least 0 and below 1, found 1.0"),
-        (in_layer("convolution_conf {}"), "layer 'a': convolution_conf.num_filters: missing; expected a whole number"),
+        (in_layer("innerproduct_conf {}"), "layer 'a': innerproduct_conf.num_output: missing; expected a whole number"),
         (in_layer("input_conf { shape: [] }"), "input_conf.shape: missing"),
         (in_layer("innerproduct_conf { num_ouput: 2 }"), "did you mean 'num_output'?"),
         ("neuralnet { layer { type: kReLU } }", "job.conf:1: layer: name: missing"),
