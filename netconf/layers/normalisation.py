@@ -5,7 +5,7 @@ import math
 from netconf.layers.layer import Layer
 from netconf.layers.param import BIAS, Param, Role
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr
+from netconf.plan.expr import Expr, Term
 from netconf.plan.functions import equal, maximum, power, sqrt, sum_over, where, window_axes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
@@ -88,7 +88,8 @@ class BatchNorm(Layer):
     def _remember(self, plan: Plan, mean: Expr, variance: Expr) -> None:
         if self.conf.unbiased:
             variance *= self._count / max(self._count - 1, 1)
-        for param, new in zip(self.running, (mean, variance, 1)):
+        measured: list[Term] = [mean, variance, 1]
+        for param, new in zip(self.running, measured):
             old, share = param.tensor, self.conf.momentum
             plan.assign(old, old * (1 - share) + new if self.conf.running_sums else old + share * (new - old))
 

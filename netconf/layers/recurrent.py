@@ -171,8 +171,8 @@ class Recurrent(Layer):
         self._b.add_gradient(plan, plan.sum(d_inputs, d_inputs.axes[:1]))
         _add_product_gradients(plan, self.x, self._rows, self._wx, d_inputs)
         if self._static and self._wz:
-            (step,), total = window_axes([self._length]), Tensor.new((self._batch, d_inputs.shape[1]))
-            plan.assign(total, sum_over([step], d_inputs.split(0, self._length)[step, *total.axes]))
+            (time,), total = window_axes([self._length]), Tensor.new((self._batch, d_inputs.shape[1]))
+            plan.assign(total, sum_over([time], d_inputs.split(0, self._length)[time, *total.axes]))
             _add_product_gradients(plan, self._static, self._z, self._wz, total)
 
 

@@ -1,11 +1,12 @@
 """Max pooling of regions that the data chooses.
 
 A formula's loops have fixed lengths, but a bin may have any size. So a table first holds the largest value of every
-block of 1, 4, 16, ... rows by 1, 4, 16, ... columns. Any bin is then covered by 4 by 4 blocks of one kind, which overlap.
+block of 1, 4, 16, ... rows by 1, 4, 16, ... columns. Any bin is then covered by 4 by 4 overlapping blocks of one kind.
 """
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -115,11 +116,18 @@ class ROIPooling(Layer):
         plan.assign_together((self.y, where(filled, largest, 0)), (self._winners, where(filled, winner, -1)))
 
     def compute_gradient(self, plan: Plan) -> None:
-        """Each source element asks every bin, so no two threads add to one place."""
-        (n, c, h, w), dy = self.x.axes, plan.gradient(self.y)
-        region, *place = bins = window_axes([dy.shape[0], *dy.shape[2:]])
-        won = equal(self._winners[region, c, *place], flat_index((n, h, w), (n.size, h.size, w.size)))
-        plan.add_gradient(self.x, sum_over(bins, where(won, dy[region, c, *place], 0)))
+        """The regions take turns. Of the bins that share a winner, the first brings the total for all."""
+        (region, c, *place), dy, grid = self.y.axes, plan.gradient(self.y), self.y.shape[2:]
+        bins, places, own = window_axes(grid), self.x.size // c.size, flat_index(place, grid)
+        alike = equal(self._winners[region, c, *bins], self._winners)
+        leads = equal(min_over(bins, where(alike, flat_index(bins, grid), MAX_ELEMENTS)), own) & (self._winners >= 0)
+        rows, totals = self._winners.twin(), dy.twin()
+        plan.assign(rows, where(leads, self._winners, places + own))  # the other bins each have a spare row
+        plan.assign(totals, sum_over(bins, where(alike, dy[region, c, *bins], 0)))
+        plan.assign(dx := Tensor.new((places + math.prod(grid), c.size)), 0)
+        for row, total in zip(rows.pieces(0, region.size), totals.pieces(0, region.size)):
+            plan.assign(dx[row, c], dx[row, c] + total)
+        plan.add_gradient(self.x, dx.recast(self.x.shape))
 
 
 def _rounded(value: Expr) -> Expr:
