@@ -19,7 +19,9 @@ import netconf
 from netconf.api.conversion import convert_job
 from netconf.api.devices import open_backend
 from netconf.api.opening import open_job
-from netconf.interop.caffe.weights import caffe_name, layers_with_params, write_caffemodel
+from netconf.interop.caffe.reading import read_caffe
+from netconf.interop.caffe.recognition import NET
+from netconf.interop.caffe.weights import layers_with_params, write_caffemodel
 from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.net.graph import Graph, lone_graph
@@ -99,6 +101,12 @@ def temper_scores(graph: Graph, inputs: Arrays) -> None:
             param.value = param.value / max(values.std(), 1)
 
 
+def opencv_name(layer: Layer) -> str:
+    """The second layer of one name is `name#2` here, and `name_1` there."""
+    name, _, count = layer.name.partition("#")
+    return f"{name}_{int(count) - 1}" if count.isdigit() else layer.name
+
+
 def run_opencv(python: str, prototxt: Path, weights: Path, inputs: Arrays, layers: list[str]) -> list[np.ndarray]:
     given, found = weights.with_name("inputs.npz"), weights.with_name("outputs.npz")
     np.savez(given, allow_pickle=False, **inputs)
@@ -107,6 +115,16 @@ def run_opencv(python: str, prototxt: Path, weights: Path, inputs: Arrays, layer
         raise CannotRun(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     with np.load(found) as arrays:
         return list(arrays.values())
+
+
+def with_axpy_swapped(prototxt: Path, folder: Path) -> Path:
+    """SENet's Axpy is a · x + y for the bottoms a, x and y. OpenCV computes a · y + x."""
+    net = read_caffe(prototxt, NET).message
+    for layer in net.layer:
+        if layer.type == "Axpy":
+            layer.bottom[1:] = layer.bottom[:0:-1]
+    (swapped := folder / "swapped.prototxt").write_text(str(net))
+    return swapped
 
 
 def error_share(found: Arrays, expected: Arrays) -> float:
@@ -121,25 +139,30 @@ def error_share(found: Arrays, expected: Arrays) -> float:
 def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> tuple[bool, str]:
     """Whether the net passes, and its line of the table."""
     job, random = open_job(prototxt).job.conf, np.random.default_rng(0)
+    if modules := [spec.python_conf.module for spec in job.neuralnet.layer if spec.type == "kPython"]:
+        return True, f"not run: it needs the Python module {modules[0]!r}"
     graph = lone_graph(job, "test", open_backend("cpu", job, threads))
     inputs, names = seeded_inputs(graph, random), compared_blobs(graph)
     seed_weights(graph, random)
     temper_scores(graph, inputs)
     write_caffemodel(weights := folder / "weights.caffemodel", graph)
-    layers = [caffe_name(layer.name) for name in names if (layer := graph.blobs[name].producer)]
+    layers = [opencv_name(layer) for name in names if (layer := graph.blobs[name].producer)]
     del graph
     convert_job(prototxt, converted := folder / "converted.prototxt", ())
     ours, native = (
         netconf.Net.from_file(path, weights=weights, device="cpu", threads=threads).forward(inputs, names)
         for path in (prototxt, converted)
     )
+    note = ""
+    if any(spec.type == "kAxpy" for spec in job.neuralnet.layer):
+        prototxt, note = with_axpy_swapped(prototxt, folder), "  (Axpy's last two bottoms swapped for OpenCV)"
     try:
         theirs = dict(zip(names, run_opencv(python, prototxt, weights, inputs, layers), strict=True))
     except CannotRun as reason:
         drift = error_share(native, ours)
         return drift <= BOUND, f"runs, and converted differs by {drift:.1e}; OpenCV cannot run it: {reason}"
     errors = error_share(ours, theirs), error_share(native, theirs)
-    return all(error <= BOUND for error in errors), "{:.1e}  converted {:.1e}".format(*errors)
+    return all(error <= BOUND for error in errors), "{:.1e}  converted {:.1e}".format(*errors) + note
 
 
 def main() -> int:

@@ -161,10 +161,7 @@ def _binary_layers(path: Path) -> list[SavedLayer]:
     with path.open("rb") as file:
         net = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     versions = {_LAYER: _CURRENT, _V1_LAYER: _V1}
-    layers = [_decode_layer(each.payload, versions[each.number]) for each in fields(net) if each.number in versions]
-    if not layers:
-        raise DecodeError("it has no layers")
-    return layers
+    return [_decode_layer(each.payload, versions[each.number]) for each in fields(net) if each.number in versions]
 
 
 def _decode_layer(message: memoryview, version: tuple[int, int]) -> SavedLayer:
