@@ -53,7 +53,7 @@ def convolution(layer: Section) -> Fields:
     conf = layer.convolution_param
     filters = positive(conf, "num_output")
     # DepthwiseConvolution is only a faster Convolution, but ConvolutionDepthwise needs no `group`.
-    group = written(conf, "group") or (filters if layer.type == "ConvolutionDepthwise" else None)
+    group = filters if layer.type == "ConvolutionDepthwise" and not conf.has("group") else written(conf, "group")
     weight = {"num_filters": filters, "group": group, "bias_term": written(conf, "bias_term"), "flat_weight": False}
     return {
         "type": "kDeconvolution" if layer.type == "Deconvolution" else "kConvolution",
