@@ -4,7 +4,9 @@ import contextlib
 import functools
 import io
 import math
+import re
 import struct
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,9 +16,13 @@ from netconf.config.errors import InputError, RunError
 from netconf.config.paths import expand_home
 from netconf.config.schema import message_class
 from netconf.config.section import Section
+from netconf.config.tree import quote
 from netconf.data.text import read_vocabulary
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves
+
+_START_BYTES = 64
+_begun: weakref.WeakKeyDictionary[Section, set[Path]] = weakref.WeakKeyDictionary()  # by any of a job's nets
 
 
 class Output(Layer):
@@ -56,11 +62,11 @@ class TextOutput(Output):
 
 
 class FileOutput(Output):
-    """Its first batch replaces the file, and later ones are added."""
+    """A job's first batch replaces an earlier output, and later ones are added."""
 
     conf_field = "store_conf"
     backends: tuple[str, ...]
-    _mode = "wb"
+    _first_bytes: bytes  # a pattern for the start of such a file
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         raise NotImplementedError
@@ -73,8 +79,21 @@ class FileOutput(Output):
             raise self.conf.error(f"expected {self.backends[0]!r}, found {self.conf.backend!r}", "backend")
         for field in set(self.conf.written()) - {"path", "backend"}:
             raise self.conf.error(f"does not apply to {self.type}", field)
-        if self._path.is_file() and any(self._path.samefile(path) for path in self._files_read()):
+        try:
+            with self._path.open("rb") as file:
+                start = file.read(_START_BYTES)
+        except FileNotFoundError:
+            return
+        except (OSError, ValueError) as error:
+            raise self.conf.error(
+                f"cannot write {quote(self.conf.path)}: {getattr(error, 'strerror', error)}", "path"
+            ) from None
+        if any(self._path.samefile(path) for path in self._files_read()):
             raise self.conf.error(f"expected a file to write, found {self.conf.path!r}, which the job reads", "path")
+        if start and not re.match(self._first_bytes, start):
+            raise self.conf.error(
+                f"expected a new file or an earlier output, found other content in {self.conf.path!r}", "path"
+            )
 
     def _files_read(self) -> Iterator[Path]:
         job = self.context.job
@@ -91,18 +110,19 @@ class FileOutput(Output):
                 yield conf.find_file(field, i)
 
     def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        begun = _begun.setdefault(self.context.job, set())
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open(self._mode) as file:
+            with self._path.open("ab" if self._path in begun else "wb") as file:
                 file.write(self.encode(rows, labels))
         except OSError as error:
             raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror}") from None
-        self._mode = "ab"
+        begun.add(self._path)
 
 
 @serves("kCSVOutput")
 class CSVOutput(FileOutput):
-    backends = ("textfile", "csv")
+    backends, _first_bytes = ("textfile", "csv"), rb"[-+\d.,einfa]+(\n|$)"
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         table = rows if labels is None else np.hstack([labels, rows])
@@ -113,7 +133,7 @@ class CSVOutput(FileOutput):
 
 @serves("kRecordOutput")
 class RecordOutput(FileOutput):
-    backends = ("kvfile",)
+    backends, _first_bytes = ("kvfile",), b"\x01\x00{7}0"
     _count = 0
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:

@@ -59,7 +59,7 @@ class Graph:
     @property
     def trained_params(self) -> list[Param]:
         """Those that the algorithm updates, aliases included. Contrastive divergence leaves all but the RBM alone."""
-        rbms = [layer for layer in self.layers if isinstance(layer, RBMLayer)]
+        rbms = [layer for layer in self.layers if isinstance(layer, RBMLayer) and self.job.train_one_batch.alg == "kCD"]
         return list({param.name: param for layer in rbms or self.layers for param in layer.params}.values())
 
     @property

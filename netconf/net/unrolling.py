@@ -68,6 +68,11 @@ class Unroller:
                 raise spec.error(
                     f"expected 0, or more with kUnrollOneToOne; found {shift_of(layer, i)} with {kind}", "shift", i
                 )
+            elif shift_of(layer, i) and layer.context.generates:
+                raise spec.error("expected 0 in a net that generates, where only kGRU keeps a state", "shift", i)
+            elif source.feeds_each_step and layer.steps < source.output_steps and not spec.has("unroll_len"):
+                text = f"{name!r} gives {source.output_steps} time steps, but the net's unroll_len is {layer.steps}"
+                raise spec.error(f"{text}, so text would be skipped; make them equal")
             elif kind == "kUnrollFirstToLast":
                 reads.append(_Read(name, source.output_steps - 1, 1))
             elif kind == "kUnrollOneToAll" and not source.feeds_each_step:

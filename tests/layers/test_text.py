@@ -92,10 +92,10 @@ def output_trainer(type, path):
 
 
 def test_csv_output_replaces_the_file_and_then_adds_to_it():
-    Path("out").write_text("old")
+    Path("out").write_text("1,2.5\n")
     trainer = output_trainer("kCSVOutput", "out")
     trainer.test({"data": np.zeros((1, 2))})
-    assert Path("out").read_text() == "old"
+    assert Path("out").read_text() == "1,2.5\n"
     trainer.test()
     assert Path("out").read_text() == "2,0.000000,0.250000\n0,0.500000,0.750000\n1,1.000000,1.250000\n"
 
@@ -106,9 +106,27 @@ def test_record_output_can_be_read_back():
     assert records.read().tolist() == [[0, 0.25], [0.5, 0.75], [1, 1.25]] and labels.read().tolist() == [2, 0, 1]
 
 
-def test_an_output_never_replaces_an_input():
-    with pytest.raises(netconf.InputError, match="which the job reads"):
-        output_trainer("kCSVOutput", "./data.npz")
+@pytest.mark.parametrize("type", ["kCSVOutput", "kRecordOutput"])
+@pytest.mark.parametrize(
+    ("path", "message"), [("./data.npz", "which the job reads"), ("job", "other content"), ("x" * 300, "cannot write")]
+)
+def test_an_output_replaces_only_an_earlier_output(type, path, message):
+    for _ in range(2):
+        output_trainer(type, "out").test()
+    with pytest.raises(netconf.InputError, match=message):
+        output_trainer(type, path)
+
+
+def test_a_net_shorter_than_its_text_layer_is_refused():
+    data = layer("text", "kCharRNN", conf='char_rnn_conf { dataset: "alice" }')
+    with pytest.raises(netconf.InputError, match="gives 50 time steps, but the net's unroll_len is 1"):
+        netconf.Net.from_file(saved(job(data, layer("code", "kOneHot"))))
+
+
+def test_a_generating_net_refuses_a_shift():
+    dummy = layer("last", "kRNNDummy", conf="rnn_dummy_conf { shape: 1 }")
+    with pytest.raises(netconf.InputError, match="only kGRU keeps a state"):
+        netconf.Net.from_file(saved(job(dummy, layer("y", "kTanh", conf="shift: 1"))))
 
 
 @pytest.mark.parametrize("ids", [[0, 3], [0, -1], [0, 0.5]])
