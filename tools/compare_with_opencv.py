@@ -102,7 +102,9 @@ def temper_scores(graph: Graph, inputs: Arrays) -> None:
 
 
 def opencv_name(layer: Layer) -> str:
-    """The second layer of one name is `name#2` here, and `name_1` there."""
+    """OpenCV calls a convolution after its top, and our `name#2` is its `name_1`."""
+    if layer.type == "kConvolution":
+        return layer.output_names[0].partition("@")[0]
     name, _, count = layer.name.partition("#")
     return f"{name}_{int(count) - 1}" if count.isdigit() else layer.name
 

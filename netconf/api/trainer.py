@@ -22,6 +22,7 @@ from netconf.interop.caffe.snapshots import Snapshots
 from netconf.interop.caffe.solver_state import SolverState, is_solver_state, read_state, restore_history
 from netconf.interop.caffe.weights import Caffemodel
 from netconf.interop.caffe.weights_matching import match_layers
+from netconf.layers.python import allowing_python
 from netconf.net.graph import Graph
 from netconf.net.passes import checked_feed
 from netconf.report.notes import say, showing_notes
@@ -59,6 +60,7 @@ class Trainer:
         fresh: Sequence[str] = (),
         level: int | None = None,
         stages: Sequence[str] = (),
+        allow_python: bool = False,
     ) -> Self:
         """Opens a job or a checkpoint. `resume` continues the job's newest run, or the checkpoint at that path.
 
@@ -76,7 +78,8 @@ class Trainer:
             state = read_state(as_path(resume, "resume"))
         elif resume:
             opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
-        trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
+        with allowing_python(allow_python):
+            trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
         if not resume:
             trainer._start_from(chosen_weights(opened, weights), as_list(fresh))
         elif state:

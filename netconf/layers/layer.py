@@ -185,7 +185,7 @@ class Layer:
 
     @property
     def training(self) -> bool:
-        return self.context.phase == "train"
+        return self.spec.behave_as == "kTrain" if self.spec.has("behave_as") else self.context.phase == "train"
 
     @property
     def x(self) -> Tensor:

@@ -5,7 +5,9 @@ import dataclasses
 import functools
 import io
 import math
+import re
 import struct
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,9 +18,13 @@ from netconf.config.paths import expand_home
 from netconf.config.schema import message_class
 from netconf.config.section import Section
 from netconf.data.hdf5 import append_rows, holds_only
+from netconf.config.tree import quote
 from netconf.data.text import read_vocabulary
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves
+
+_START_BYTES = 64
+_begun: weakref.WeakKeyDictionary[Section, set[Path]] = weakref.WeakKeyDictionary()  # by any of a job's nets
 
 
 class Output(Layer):
@@ -58,11 +64,15 @@ class TextOutput(Output):
 
 
 class FileOutput(Output):
-    """Its first batch replaces the file, and later ones are added."""
+    """A job's first batch replaces an earlier output, and later ones are added."""
 
     conf_field = "store_conf"
     backends: tuple[str, ...]
-    _started = False
+    _first_bytes: bytes  # a pattern for the start of such a file
+
+    @property
+    def _started(self) -> bool:
+        return self._path in _begun.get(self.context.job, ())
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         raise NotImplementedError
@@ -79,8 +89,21 @@ class FileOutput(Output):
             raise self.conf.error(f"expected {self.backends[0]!r}, found {self.conf.backend!r}", "backend")
         for field in set(self.conf.written()) - {"path", "backend"}:
             raise self.conf.error(f"does not apply to {self.type}", field)
-        if self._path.is_file() and any(self._path.samefile(path) for path in self._files_read()):
+        try:
+            with self._path.open("rb") as file:
+                start = file.read(_START_BYTES)
+        except FileNotFoundError:
+            return
+        except (OSError, ValueError) as error:
+            raise self.conf.error(
+                f"cannot write {quote(self.conf.path)}: {getattr(error, 'strerror', error)}", "path"
+            ) from None
+        if any(self._path.samefile(path) for path in self._files_read()):
             raise self.conf.error(f"expected a file to write, found {self.conf.path!r}, which the job reads", "path")
+        if start and not re.match(self._first_bytes, start):
+            raise self.conf.error(
+                f"expected a new file or an earlier output, found other content in {self.conf.path!r}", "path"
+            )
 
     def _files_read(self) -> Iterator[Path]:
         job = self.context.job
@@ -102,12 +125,12 @@ class FileOutput(Output):
             self.write(rows, labels)
         except OSError as error:
             raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror or error}") from None
-        self._started = True
+        _begun.setdefault(self.context.job, set()).add(self._path)
 
 
 @serves("kCSVOutput")
 class CSVOutput(FileOutput):
-    backends = ("textfile", "csv")
+    backends, _first_bytes = ("textfile", "csv"), rb"[-+\d.,einfa]+(\n|$)"
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         table = rows if labels is None else np.hstack([labels, rows])
@@ -118,7 +141,7 @@ class CSVOutput(FileOutput):
 
 @serves("kRecordOutput")
 class RecordOutput(FileOutput):
-    backends = ("kvfile",)
+    backends, _first_bytes = ("kvfile",), b"\x01\x00{7}0"
     _count = 0
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
@@ -138,7 +161,7 @@ class RecordOutput(FileOutput):
 class HDF5Output(FileOutput):
     """Writes its first source to the array "data" of `store_conf.path`, and its second or any labels to "label"."""
 
-    backends = ("hdf5",)
+    backends, _first_bytes = ("hdf5",), b"\x89HDF"
     source_count = (1, 2)
 
     def default_output_names(self) -> list[str]:

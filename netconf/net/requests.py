@@ -24,7 +24,8 @@ class Request(NamedTuple):
 
 def _computable(graph: Graph, request: Request) -> list[Layer]:
     """The layers whose inputs are all at hand: without labels, say, the losses are not."""
-    found: dict[str, Layer] = {}
+    found: set[str] = set()
+    layers = []
     unlabelled = {e.name for e in graph.data_layers if e.name in request.fed and e.label_name not in request.fed}
     for layer, sources in graph.sources.items():
         if layer.name in graph.entries:
@@ -33,8 +34,9 @@ def _computable(graph: Graph, request: Request) -> list[Layer]:
             lacks_labels = layer.label_source is not None and sources[layer.label_source] in unlabelled
             at_hand = not lacks_labels and all(source in found for source in sources)
         if at_hand:
-            found |= dict.fromkeys(layer.output_names[: 1 if layer.name in unlabelled else None], layer)
-    return list(dict.fromkeys(found.values()))
+            found.update(layer.output_names[: 1 if layer.name in unlabelled else None])
+            layers.append(layer)
+    return layers
 
 
 def _last_blobs(graph: Graph, request: Request) -> list[str]:

@@ -92,7 +92,7 @@ def _deal_out_parts(wiring: Wiring, problems: Problems) -> None:
     parts = {
         layer.name: layer.output_names
         for layer in wiring
-        if not layer.spec.outputs and layer.default_output_names() != [layer.name]
+        if not layer.spec.outputs and layer.default_output_names() not in ([], [layer.name])
     }
     if not parts:
         return
