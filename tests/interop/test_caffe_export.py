@@ -89,7 +89,8 @@ def test_caffes_layers_come_back(folder):
         exported(folder / "net.prototxt", weights),
     )
     feed = {key[3:]: case[key] for key in case if key.startswith("in/")}
-    found = deploy.forward({name: array for name, array in feed.items() if name in deploy.shapes}, result["outputs"])
+    found = deploy.forward({name: array for name, array in feed.items() if name in deploy.shapes})
+    assert sorted(found) == sorted(result["outputs"])
     for name, values in found.items():
         if name in net.shapes:
             assert_same(values, net.forward(feed, [name])[name])
