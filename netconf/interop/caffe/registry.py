@@ -12,7 +12,7 @@ from netconf.config.section import Section
 # The fields of a native message: a dict is a message, a list a repeated field, a string also an enum; None is left out.
 Fields: TypeAlias = dict[str, Any]
 
-# Takes a Caffe LayerParameter, and gives a LayerProto's `type`, its settings, and a `param` entry for each blob, with its
+# Takes a Caffe LayerParameter, and gives a LayerProto's `type`, its settings, and for each blob a `param` with its
 # `init`. The caller adds the name, sources, outputs, phases, loss weights, multipliers and sharing. A translator that
 # returns several layers writes their `srclayers` and `outputs` itself; the first keeps the name.
 Translator: TypeAlias = Callable[[Section], Fields | list[Fields]]
