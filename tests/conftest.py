@@ -3,6 +3,7 @@ import tempfile
 
 import pytest
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and starve the other workers
 pytest.register_assert_rewrite("tests.support")
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from netconf.api.compact_text import compact_text
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, as_list, as_path, open_job, with_newest_run
-from netconf.api.weights import chosen_weights, load_weights
+from netconf.api.opening import PathLike, as_path, open_job
+from netconf.api.weights import load_trained, with_trained_run
 from netconf.config.errors import InputError
 from netconf.config.job import Job
 from netconf.config.paths import exists, expand_home
@@ -20,7 +20,6 @@ from netconf.interop.caffe.tidying import tidy
 from netconf.interop.caffe.weights import whole_file, write_blobs
 from netconf.net.graph import lone_graph
 from netconf.train.checkpoint import first_bytes
-from netconf.train.runs import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -53,17 +52,10 @@ def export_job(
     opened, prototxt = open_job(path, overrides), _deploy_path(target)
     for each in (target, prototxt):
         _check_free(each, force, opened.job)
-    space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
-    if not as_list(weights):
-        opened = with_newest_run(opened, space)
+    opened, space = with_trained_run(opened, weights, workspace)
     job = opened.job.conf
     graph = lone_graph(job, "test", open_backend("reference", job))
-    deploy, files = DeployNet(graph), chosen_weights(opened, weights)
-    if not files and deploy.blobs:
-        where = space.nothing_found(opened.job.path)
-        raise InputError(f"there are no weights to export, so train first or pass --weights: {where}")
-    if (missing := load_weights(graph, files)) and not opened.job.foreign:  # Caffe allows it
-        raise InputError(*(str(p.layer.error(f"expected {p.name!r} among the weights, found none")) for p in missing))
+    deploy, files = DeployNet(graph), load_trained(graph, opened, weights, space, "export")
     write_blobs(target, job.name, deploy.blobs)
     with whole_file(prototxt) as file:
         file.write(deploy.text.encode())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from netconf.api.file_kinds import describe_file
-from netconf.api.opening import Opened, as_list, as_path
+from netconf.api.opening import Opened, PathLike, as_list, as_path, with_newest_run
 from netconf.config.errors import InputError, Problems, suggest
 from netconf.config.paths import exists, suggest_file
 from netconf.config.tree import printable, quote
@@ -18,6 +18,7 @@ from netconf.interop.singa.naming import find_checkpoint
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
+from netconf.train.runs import Workspace
 
 _NAMES_SHOWN = 8
 _log = logging.getLogger(__name__)
@@ -48,6 +49,24 @@ def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
         with problems.collect():
             files.append(open_weights(find_checkpoint(opened.job, i)))
     problems.raise_any()
+    return files
+
+
+def with_trained_run(opened: Opened, weights: object, workspace: PathLike | None) -> tuple[Opened, Workspace]:
+    """Without `weights`, the job goes with its newest checkpoint."""
+    space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
+    return opened if as_list(weights) else with_newest_run(opened, space), space
+
+
+def load_trained(graph: Graph, opened: Opened, weights: object, space: Workspace, purpose: str) -> list[Weights]:
+    """For uses in which first values would give nonsense. Returns the files loaded."""
+    files = chosen_weights(opened, weights)
+    if not files and graph.owners:
+        where = space.nothing_found(opened.job.path)
+        raise InputError(f"there are no weights to {purpose}, so train first or pass --weights: {where}")
+    may_lack_some = graph.generates or opened.job.foreign  # SINGA's sample job has a layer too many; Caffe allows it
+    if (missing := load_weights(graph, files)) and not may_lack_some:
+        raise InputError(*(str(p.layer.error(f"expected {p.name!r} among the weights, found none")) for p in missing))
     return files
 
 

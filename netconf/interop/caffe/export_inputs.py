@@ -24,7 +24,7 @@ def _steps(layer: Layer) -> list[str | None]:
     if isinstance(layer, Mnist):
         return [f"divide by {conf.norm_a:g}", f"subtract {conf.norm_b:g}" if conf.norm_b else None]
     if isinstance(layer, ImagePreprocess):
-        corner = "centre" if layer.fixed_start(2) else "top left"
+        corner = "centre" if layer.takes_centre else "top left"
         mean = f"subtract the mean in {quote(conf.meanfile)}" if conf.meanfile and layer.type == "kRGBImage" else None
         return [mean, _scaling(conf), _cropping(corner, conf.cropsize)]
     if layer.conf_field != "store_conf":

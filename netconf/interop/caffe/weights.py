@@ -84,7 +84,8 @@ class Caffemodel(Weights):
         except (DecodeError, OSError, ValueError, RuntimeError, KeyError, TypeError) as error:
             text = "expected a whole caffemodel, found a damaged or cut-off one"
             raise InputError(f"{self.name}: {text} ({error})") from None
-        self.layers = {name: {} for name, _ in saved} | numbered((caffe_name(k), v) for k, v in saved if v)
+        self.layers: dict[str, dict] = {name: {} for name, _ in saved}
+        self.layers |= numbered((caffe_name(k), v) for k, v in saved if v)
         self.names = {f"{name}/{position}" for name, blobs in self.layers.items() for position in blobs}
 
     def array(self, name: str) -> np.ndarray:
