@@ -1,0 +1,52 @@
+"""Commands that write a job in another format."""
+
+from typing import Any
+
+import click
+
+from netconf.cli.options import (
+    force_option,
+    job_argument,
+    json_option,
+    output_option,
+    python_option,
+    set_option,
+    weights_option,
+    workspace_option,
+)
+from netconf.cli.outcome import outcome
+
+
+@click.command()
+@job_argument
+@output_option
+@set_option
+@force_option
+@python_option
+@json_option
+def convert(as_json: bool, **options: Any) -> None:
+    """Write a Caffe net or solver as a netconf job."""
+    with outcome(as_json) as result:
+        from netconf.api.conversion import convert_job
+
+        result |= convert_job(**options)
+
+
+@click.command()
+@job_argument
+@output_option
+@weights_option
+@workspace_option
+@set_option
+@force_option
+@python_option
+@json_option
+def export(as_json: bool, **options: Any) -> None:
+    """Write a job's weights as a .caffemodel, with its deploy prototxt."""
+    with outcome(as_json) as result:
+        from netconf.api.conversion import export_job
+
+        result |= export_job(**options)
+
+
+COMMANDS: list[click.Command] = [convert, export]

@@ -1,0 +1,102 @@
+"""Commands that train and test."""
+
+from typing import Any
+
+import click
+
+from netconf.cli.caffe_flags import (
+    CAFFE_TEST_BATCHES,
+    flag,
+    gpu_option,
+    level_option,
+    one_job,
+    stage_option,
+)
+from netconf.cli.options import (
+    device_option,
+    field_overrides,
+    json_option,
+    optional_job_argument,
+    python_option,
+    set_option,
+    threads_option,
+    weights_option,
+    workspace_option,
+)
+from netconf.cli.outcome import outcome
+
+
+@click.command()
+@optional_job_argument
+@click.option("--steps", type=int, metavar="N", help="The step to end at, in place of train_steps.")
+@click.option("--seed", type=int, metavar="N", help="In place of the job's seed.")
+@click.option("--resume", is_flag=True, help="Continue this job's newest run.")
+@weights_option
+@click.option("--fresh", multiple=True, metavar="LAYER", help="Do not load this layer's weights.")
+@workspace_option
+@set_option
+@device_option
+@threads_option
+@flag("solver", metavar="FILE", help="In place of JOB, as with caffe.")
+@flag("snapshot", metavar="FILE", help="Continue from this .solverstate or checkpoint.")
+@gpu_option
+@level_option
+@stage_option
+@click.option("--force", is_flag=True, help="Overwrite the Caffe snapshots of an earlier run.")
+@python_option
+@json_option
+def train(
+    steps: int | None, seed: int | None, snapshot: str | None, force: bool, as_json: bool, **options: Any
+) -> None:
+    """Train a job, or a Caffe solver."""
+    options["path"] = one_job(options["path"], options.pop("solver"), "solver")
+    options["overrides"] = [*options["overrides"], *options.pop("gpu"), *field_overrides(train_steps=steps, seed=seed)]
+    if snapshot and options["resume"]:
+        raise click.UsageError("Expected --resume or -snapshot, found both.")
+    options["resume"] = snapshot or options["resume"]
+    with outcome(as_json) as result:
+        from netconf.api.trainer import Trainer
+
+        trainer = Trainer.from_file(**options)
+        try:
+            trainer.run(force)
+        finally:
+            result |= trainer.summary
+
+
+@click.command()
+@optional_job_argument
+@weights_option
+@workspace_option
+@set_option
+@device_option
+@threads_option
+@flag("model", metavar="FILE", help="In place of JOB, as with caffe.")
+@flag("iterations", type=click.IntRange(1), metavar="N", help="Batches to test. With -model, the default is 50.")
+@gpu_option
+@level_option
+@stage_option
+@python_option
+@json_option
+def test(model: str | None, iterations: int | None, as_json: bool, **options: Any) -> None:
+    """Test a job's newest checkpoint, or other weights. A generating net prints its text."""
+    options["path"] = one_job(options["path"], model, "model")
+    default = field_overrides(test_steps=CAFFE_TEST_BATCHES if model else None)
+    options["overrides"] = [
+        *default,
+        *options["overrides"],
+        *options.pop("gpu"),
+        *field_overrides(test_steps=iterations),
+    ]
+    with outcome(as_json) as result:
+        from netconf.api.evaluation import evaluate_job
+        from netconf.report.terminal import format_metrics, format_text
+
+        result |= evaluate_job(**options)
+        if not as_json and "text" in result:
+            click.echo(format_text(result["text"]))
+        if not as_json and result["test"]:
+            click.echo(f"test  {format_metrics(result['test'])}")
+
+
+COMMANDS: list[click.Command] = [train, test]
