@@ -11,22 +11,22 @@ def stride_along(access: Expr, along: Expr) -> int | None:
     return atoms.get(along, 0) if regular else None
 
 
+def can_merge(op: Map, outer: Expr, inner: Expr) -> bool:
+    """Whether every index in the map treats the two axes as the digits of one."""
+    forms = (linear_form(node)[0] for node in op.nodes if node.op == "linear")
+    bare = {arg for node in op.nodes if node.op != "linear" for arg in node.args}
+    bare.update(expr for store in op.stores for expr in (store.value, store.address))
+    return bare.isdisjoint((outer, inner)) and all(f.get(outer, 0) == f.get(inner, 0) * inner.size for f in forms)
+
+
 def as_loops(op: Map) -> Map:
     """The same map with its axes slowest first, and neighbours merged wherever every index allows it."""
     accesses = [*(store.target for store in op.stores), *op.loads]
     leader = max(accesses, key=lambda access: len(access.axes.intersection(op.axes)))
     axes = sorted(op.axes, key=lambda a: -abs(stride_along(leader, a) or 0))
-    forms = [linear_form(node)[0] for node in op.nodes if node.op == "linear"]
-    bare = {arg for node in op.nodes if node.op != "linear" for arg in node.args}
-    bare.update(expr for store in op.stores for expr in (store.value, store.address))
-
     runs: list[list[Expr]] = []
     for outer, inner in zip([None, *axes], axes):
-        if (
-            outer is not None
-            and bare.isdisjoint((outer, inner))
-            and all(form.get(outer, 0) == form.get(inner, 0) * inner.size for form in forms)
-        ):
+        if outer is not None and can_merge(op, outer, inner):
             runs[-1].append(inner)
         else:
             runs.append([inner])

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from netconf.backends.cpu.epilogue import join_epilogues
+from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.reference.backend import ReferenceBackend
+from netconf.plan.fuse import optimise
 from tests.support.draws import normal
 from tests.support.jobs import inputs, job, layer, open_trainer
 from tests.support.net_cases import NetCase
@@ -37,3 +40,12 @@ class _Recorder(ReferenceBackend):
 def training_plan(case):
     open_trainer(case.job, recorder := _Recorder()).step(case.feeds[0])
     return recorder.plan
+
+
+def cpu_stages(plan, target):
+    ops = join_epilogues(optimise(plan.ops, plan.results), plan.results).ops
+    return [stage for _, stages in lower_ops(target, ops) for stage in stages]
+
+
+def variants_in(stages):
+    return {step.launch.variant for stage in stages for work in stage for step in work.steps}

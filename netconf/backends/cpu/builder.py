@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from llvmlite import ir
 
-from netconf.backends.cpu.values import F32, I32, I64, Value
+from netconf.backends.cpu.values import F32, I32, I64, POINTER, Pointer, Value
 
 
 class Variable:
@@ -38,6 +38,13 @@ class Builder:
 
     def zeros(self) -> Value:
         return self.constant(0, F32).spread(self.lanes)
+
+    def array(self, floats: int) -> Pointer:
+        """Memory on the stack."""
+        with self._builder.goto_entry_block():
+            memory = self._builder.alloca(F32, floats)
+        memory.align, memory.type = 64, POINTER
+        return Pointer(self._builder, memory, F32)
 
     def lane_numbers(self) -> Value:
         return Value(self._builder, ir.VectorType(I32, self.lanes)(list(range(self.lanes))))

@@ -19,6 +19,10 @@ class Shared(NamedTuple):
     buffer: Buffer
 
 
+class Local(Buffer):
+    """Scratch memory of which each thread has its own. It lasts for one task of a chain."""
+
+
 Argument: TypeAlias = Buffer | Shared | np.ndarray | int | float
 
 
@@ -40,10 +44,35 @@ class Launch:
     @property
     def buffers(self) -> list[Buffer]:
         unwrapped = (argument.buffer if isinstance(argument, Shared) else argument for argument in self.arguments)
-        return [argument for argument in unwrapped if isinstance(argument, Buffer)]
+        return [argument for argument in unwrapped if type(argument) is Buffer]
+
+    @property
+    def steps(self) -> Sequence["Step"]:
+        return [Step(self, first=0, stride=1, count=1)]
 
 
-Stage: TypeAlias = list[Launch]  # its tasks run in any order, and all end before the next stage starts
+class Step(NamedTuple):
+    """Task i of a chain runs `count` tasks of the launch, from number `first + i * stride`."""
+
+    launch: Launch
+    first: int
+    stride: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each task runs all the steps in order on one thread, so what they pass on stays in its cache."""
+
+    tasks: int
+    steps: Sequence[Step]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [buffer for step in self.steps for buffer in step.launch.buffers]
+
+
+Stage: TypeAlias = list[Launch | Chain]  # its tasks run in any order, and all end before the next stage starts
 
 
 def _type_of(argument: Argument) -> str:

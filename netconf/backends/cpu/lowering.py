@@ -3,25 +3,29 @@
 from collections.abc import Iterator, Sequence
 
 from netconf.backends.cpu.convolution import lower_convolution
-from netconf.backends.cpu.epilogue import with_epilogues
+from netconf.backends.cpu.epilogue import Joined, result_matrix
 from netconf.backends.cpu.kernel import Stage
 from netconf.backends.cpu.maps import lower_map
 from netconf.backends.cpu.matmul import Multiplier
+from netconf.backends.cpu.product import Result
 from netconf.backends.cpu.target import Target
+from netconf.backends.cpu.weight_gradient import lower_weight_gradient
 from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op
-from netconf.plan.tensor import Buffer
 
 
-def lower_ops(target: Target, ops: Sequence[Op], results: set[Buffer]) -> Iterator[tuple[Op, list[Stage]]]:
-    multiplier = Multiplier(target, ops)
-    for op, epilogue in with_epilogues(ops, results, target.lanes):
-        match op:
+def lower_ops(target: Target, ops: Sequence[Op]) -> Iterator[tuple[Op, list[Stage]]]:
+    parts = [(op.product, op.epilogue) if isinstance(op, Joined) else (op, None) for op in ops]
+    multiplier = Multiplier(target, [main for main, _ in parts])
+    for op, (main, epilogue) in zip(ops, parts):
+        match main:
             case Map():
-                yield op, list(lower_map(target, op))
+                yield op, list(lower_map(target, main))
             case MatMul():
-                yield op, list(multiplier.lower(op))
+                yield op, list(multiplier.lower(main, Result(result_matrix(main), epilogue)))
+            case Convolution(result="w"):
+                yield op, list(lower_weight_gradient(target, main))
             case Convolution():
-                yield op, list(lower_convolution(target, op, epilogue))
+                yield op, list(lower_convolution(target, main, Result(result_matrix(main), epilogue)))
             case HostCall():
                 yield op, [[]]  # a stage without tasks, at which the threads hand back to Python
             case _:

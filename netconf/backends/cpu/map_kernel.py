@@ -23,17 +23,7 @@ _ELEMENTS = {"float": F32, "index": I64, "bits": I32, "bool": I1}
 
 
 def run_map(k: Builder, task: Value, *arguments: Any, listing: Listing) -> None:
-    _Emitter(k, listing, arguments).emit(task)
-
-
-def apply_formula(
-    k: Builder, listing: Listing, arguments: Sequence[Any], given: Value, row: Value, lane: Value
-) -> Value:
-    """The value of a map over (row, vector axis), at one vector of it, inside another kernel."""
-    known = {listing.loops[0].axis: row, listing.loops[1].axis: lane + k.lane_numbers()}
-    known |= {i: given for i, node in enumerate(listing.nodes) if node.op == "given"}
-    scope = _Emitter(k, listing, arguments).compute_known(_Scope(known, lane), len(listing.nodes))
-    return scope.values[listing.writes[0].value]
+    Emitter(k, listing, arguments).emit(task)
 
 
 def _as_kind(value: Value, kind: str) -> Value:
@@ -41,7 +31,7 @@ def _as_kind(value: Value, kind: str) -> Value:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class Scope:
     """What is known at one depth of the loops."""
 
     values: dict[int, Value]
@@ -49,7 +39,7 @@ class _Scope:
     mask: Value | None = None  # the lanes in use, unless all are
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, k: Builder, listing: Listing, arguments: Sequence[Any]) -> None:
         self.k, self.listing, self.nodes, self.arguments = k, listing, listing.nodes, arguments
         self.lanes = k.lanes if any(loop.axis == listing.vector for loop in listing.loops) else 1  # of what is written
@@ -67,7 +57,7 @@ class _Emitter:
         for loop in reversed([loop for loop in loops if loop.summed]):
             task = self.take_block(loop.axis, loop.block, task)
 
-        outside = self.compute_known(_Scope({}), len(self.nodes))
+        outside = self.compute_known(Scope({}), len(self.nodes))
         if sums := [write for write in writes if write.summed]:
             for scope in self.nest([loop.axis for loop in loops if not loop.summed], outside, len(self.nodes)):
                 for write in sums:
@@ -87,7 +77,7 @@ class _Emitter:
         self.box[axis] = start, (start + block).at_most(size)
         return task // count
 
-    def nest(self, axes: Sequence[int], outer: _Scope, before: int) -> Iterator[_Scope]:
+    def nest(self, axes: Sequence[int], outer: Scope, before: int) -> Iterator[Scope]:
         """Loops over `axes`. Each of the first `before` nodes is computed as far out as it can be."""
         if not axes:
             yield outer
@@ -95,14 +85,14 @@ class _Emitter:
         for scope in self.loop(axes[0], outer):
             yield from self.nest(axes[1:], self.compute_known(scope, before), before)
 
-    def loop(self, axis: int, outer: _Scope) -> Iterator[_Scope]:
+    def loop(self, axis: int, outer: Scope) -> Iterator[Scope]:
         start, stop = self.box.get(axis) or (0, self.resolve(self.nodes[axis].value))
         if axis != self.listing.vector:
             for i in self.k.range(start, stop):
                 yield replace(outer, values=outer.values | {axis: i})
             return
         for first, mask in self.vectors(start, stop):
-            yield _Scope(outer.values | {axis: first + self.k.lane_numbers()}, first, mask)
+            yield Scope(outer.values | {axis: first + self.k.lane_numbers()}, first, mask)
 
     def vectors(self, start: Value | int, stop: Value | int) -> Iterator[tuple[Value, Value | None]]:
         k = self.k
@@ -117,13 +107,13 @@ class _Emitter:
             with k.when(whole < stop):
                 yield whole, k.first_lanes(stop - whole)
 
-    def compute_known(self, scope: _Scope, before: int) -> _Scope:
+    def compute_known(self, scope: Scope, before: int) -> Scope:
         for i, node in enumerate(self.nodes[:before]):
             if i not in scope.values and all(axis in scope.values for axis in node.axes):
                 scope.values[i] = self.reduce(i, scope) if node.op == "reduce" else self.compute(node, scope)
         return scope
 
-    def compute(self, node: Node, scope: _Scope) -> Value:
+    def compute(self, node: Node, scope: Scope) -> Value:
         args = [scope.values[arg] for arg in node.args]
         match node.op:
             case "constant" if isinstance(node.value, Slot):
@@ -149,7 +139,7 @@ class _Emitter:
         terms = sorted((atom * self.resolve(c) for atom, c in zip(atoms, coefficients)), key=lambda term: term.lanes)
         return sum(terms, self.k.index(self.resolve(offset)))
 
-    def address(self, access: Access, address: int, scope: _Scope) -> Value:
+    def address(self, access: Access, address: int, scope: Scope) -> Value:
         """Lane 0's address, or every lane's where they are scattered."""
         node = self.nodes[address]
         if access.scattered or self.listing.vector not in node.axes:
@@ -159,13 +149,13 @@ class _Emitter:
             return scope.first_lane
         return self.linear(node, [scope.first_lane if a == self.listing.vector else scope.values[a] for a in node.args])
 
-    def pointer(self, access: Access, address: int, scope: _Scope) -> Pointer:
+    def pointer(self, access: Access, address: int, scope: Scope) -> Pointer:
         return self.resolve(access.buffer) + self.address(access, address, scope)
 
-    def lanes_in_use(self, scope: _Scope) -> Value:
+    def lanes_in_use(self, scope: Scope) -> Value:
         return scope.mask or self.k.first_lanes(self.k.lanes)
 
-    def load(self, node: Node, scope: _Scope) -> Value:
+    def load(self, node: Node, scope: Scope) -> Value:
         buffer, address = self.resolve(node.value.buffer), self.address(node.value, node.args[0], scope)
         guard = scope.values[node.args[1]] if node.args[1:] else None
         if node.value.scattered:
@@ -180,7 +170,7 @@ class _Emitter:
             return (buffer + address).load(self.k.lanes, guard)
         return (buffer + (address.only(guard, 0) if guard else address)).load(self.k.lanes)
 
-    def reduce(self, position: int, outer: _Scope) -> Value:
+    def reduce(self, position: int, outer: Scope) -> Value:
         node = self.nodes[position]
         (body, *axes), (name, neutral) = node.args, node.value
         across_lanes = self.listing.vector in axes
@@ -200,7 +190,7 @@ class _Emitter:
             result = result.only(ordered.value.fold(operator.and_) if across_lanes else ordered.value, math.nan)
         return _as_kind(result, node.kind)
 
-    def write(self, write: Write, scope: _Scope) -> None:
+    def write(self, write: Write, scope: Scope) -> None:
         pointer = self.pointer(write.access, write.address, scope)
         value = scope.values[write.value].spread(self.lanes).to(pointer.element)
         if write.summed:  # partial sums are padded to whole vectors

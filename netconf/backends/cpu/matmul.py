@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from netconf.backends.cpu.kernel import Stage, offsets
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.packing import Packed
-from netconf.backends.cpu.product import Product, panels_across, tile_cost
+from netconf.backends.cpu.product import Product, Result, panels_across, tile_cost
 from netconf.backends.cpu.target import Target
 from netconf.plan.ops import MatMul, Op
 from netconf.plan.tensor import Buffer, Tensor
@@ -30,20 +30,21 @@ class Multiplier:
         for buffer in written:
             self._packed.pop(buffer, None)
 
-    def lower(self, op: MatMul) -> Iterator[Stage]:
+    def lower(self, op: MatMul, result: Result) -> Iterator[Stage]:
         out, a, b = op.out, op.a, op.b
         if self._cost(a, b) <= self._cost(b.T, a.T) + _COPY_COST * out.size:
-            yield from self._multiply(out, a, b)
+            yield from self._multiply(out, a, b, result)
         else:
             transposed = Tensor.row_major(out.T.shape)
             yield from self._multiply(transposed, b.T, a.T)
             yield from assign(self._target, out, transposed.T)
+            yield from result.unfused_stages(self._target)
 
     def _cost(self, a: Tensor, b: Tensor) -> float:
         multiplying = a.shape[1] * tile_cost(self._target, a.shape[0], panels_across(self._target, b.shape[1]))
         return multiplying + (0 if _has_rows(b) else _COPY_COST * b.size / max(self._uses[b], 1))
 
-    def _multiply(self, out: Tensor, a: Tensor, b: Tensor) -> Iterator[Stage]:
+    def _multiply(self, out: Tensor, a: Tensor, b: Tensor, result: Result | None = None) -> Iterator[Stage]:
         target, (rows, depth), columns = self._target, a.shape, b.shape[1]
         if _has_rows(b) and (rows * max(self._uses[b], 1) < _ROWS_WORTH_PACKING or columns <= target.widest):
             right, step, panels = b.buffer, b.strides[0], panels_across(target, columns, b=b.offset)
@@ -55,4 +56,4 @@ class Multiplier:
             right, step, panels = known[b].buffer, known[b].width, known[b].panels()
         a_rows, a_depth = offsets((rows, a.strides[0])) + a.offset, offsets((depth, a.strides[1]))
         c_rows, b_depth = offsets((rows, columns)), offsets((depth, step))
-        yield from Product(out.buffer, c_rows, a.buffer, a_rows, a_depth, right, b_depth, panels).stages(target)
+        yield from Product(out.buffer, c_rows, a.buffer, a_rows, a_depth, right, b_depth, panels).stages(target, result)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from netconf.backends.cpu.kernel import Stage, ceil_div
 from netconf.backends.cpu.maps import assign
-from netconf.backends.cpu.product import Panel
+from netconf.backends.cpu.product_kernel import Panel
 from netconf.backends.cpu.target import Target
 from netconf.plan.tensor import Tensor
 
@@ -15,10 +15,10 @@ class Packed:
 
     def __init__(self, target: Target, source: Tensor) -> None:
         self._target, self._source = target, source
-        self._groups, *depth, self._columns = source.shape
+        self._groups, *self.depth, self._columns = source.shape
         self.width = min(target.widest, ceil_div(self._columns, target.lanes) * target.lanes)
-        self._count, self._panel_size = ceil_div(self._columns, self.width), math.prod(depth) * self.width
-        self._tensor = Tensor.row_major((self._groups, self._count, *depth, self.width))
+        self._count, self._panel_size = ceil_div(self._columns, self.width), math.prod(self.depth) * self.width
+        self._tensor = Tensor.row_major((self._groups, self._count, *self.depth, self.width))
         self.buffer = self._tensor.buffer
 
     def panels(self, a_group_stride: int = 0) -> list[Panel]:
@@ -34,7 +34,8 @@ class Packed:
         ]
 
     def stages(self) -> Iterator[Stage]:
-        last, stage = self._source.rank - 1, []
+        last = self._source.rank - 1
+        stage: Stage = []
         whole, rest = divmod(self._columns, self.width)
         for first, count, width in ((0, whole, self.width), (whole, 1, rest)):
             if count and width:

@@ -1,88 +1,39 @@
-"""One kernel for every matrix-like product:
-
-    c[c_rows[i] + j] = sum over d of a[a_rows[i] + a_depth[d]] * b[b_depth[d] + j]
-
-Index tables make it a matrix product, or any pass of a convolution of any rank, stride and dilation, with no copy of
-the patches. The columns j come in panels, each with its own offsets into a, b and c, which also serves groups.
-"""
+"""Dividing a product into tasks for the kernel in `product_kernel`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from netconf.backends.cpu.builder import Builder, Variable
-from netconf.backends.cpu.epilogue import Epilogue
-from netconf.backends.cpu.kernel import Stage, ceil_div, even_block, launch
-from netconf.backends.cpu.listing import Listing
-from netconf.backends.cpu.map_kernel import apply_formula
-from netconf.backends.cpu.maps import assign
+from netconf.backends.cpu.epilogue_kernel import Ending, ending_of
+from netconf.backends.cpu.kernel import Launch, Stage, ceil_div, even_block, launch
+from netconf.backends.cpu.maps import assign, lower_map
+from netconf.backends.cpu.product_kernel import MOST_KEPT_ROWS, Panel, Share, multiply
 from netconf.backends.cpu.target import Target
-from netconf.backends.cpu.values import Pointer, Value
 from netconf.plan.functions import sum_over
+from netconf.plan.ops import Map
 from netconf.plan.tensor import Buffer, Tensor
 
 _TASK_MULTIPLIES = 60_000  # of whole vectors: about 10 microseconds
+_LANEWISE_COST = 4  # of a multiply that has its own load, beside one that has not
 _LEAST_TILES = 8  # in a task, so that fetching a panel is worth it
 _PANEL_FLOATS = 16384  # of a panel that one sweep over the rows uses, so that they stay in cache
-_CACHED_FLOATS = 65536  # what stays in a core's own cache from one task to the next
-_WANTED_TASKS, _LEAST_DEPTH = 32, 1024  # for dividing long sums
+_WANTED_TASKS, _LEAST_DEPTH = 64, 512  # for dividing long sums
 
 
-class Panel(NamedTuple):
-    a: int
-    b: int
-    c: int
-    width: int
+class Result(NamedTuple):
+    """A product's result as a matrix, and the map that is to run on it."""
 
+    matrix: Tensor
+    epilogue: Map | None
 
-def multiply(
-    k: Builder, task: Value, c: Pointer, c_rows: Pointer, c_size: Value,
-    a: Pointer, a_rows: Pointer, a_depth: Pointer, b: Pointer, b_depth: Pointer,
-    panels: Pointer, panel_count: Value, tasks_per_panel: Value,
-    row_count: Value, row_block: Value, tasks_per_block: Value,
-    depth: Value, part_depth: Value, sweep_depth: Value, *extra: Any,
-    rows: int, vectors: int, ragged: bool, epilogue: Listing | None,
-) -> None:  # fmt: skip
-    """One task: a block of rows times a panel, over one part of the depth. Each part has a `c` of its own."""
-    row_blocks = (row_count + row_block - 1) // row_block
-    part, panel = (
-        task // (row_blocks * panel_count),
-        panels + task // tasks_per_panel % panel_count * len(Panel._fields),
-    )
-    top, first = task // tasks_per_block % row_blocks * row_block, part * part_depth
-    bottom, last = (top + row_block).at_most(row_count), (first + part_depth).at_most(depth)
-    column = panel[2]
-    a, b, c = a + panel[0], b + panel[1], c + column + part * c_size
-    masks = [None] * (vectors - 1) + [k.first_lanes(panel[3] - (vectors - 1) * k.lanes) if ragged else None]
-
-    for start in k.range(first, last.at_least(first + 1), sweep_depth):  # an empty sum still writes its zeros
-        for row in k.range(top, bottom, rows):
-            # Past the end the last row repeats, and is written twice with the same values.
-            indices = [(row + r).at_most(bottom - 1) for r in range(rows)]
-            left = [a + a_rows[i] for i in indices]
-            tile = [[Variable(k.zeros()) for _ in range(vectors)] for _ in indices]
-            for d in k.range(start, (start + sweep_depth).at_most(last)):
-                a_offset, b_row = a_depth[d], b + b_depth[d]
-                right = [(b_row + v * k.lanes).load(k.lanes) for v in range(vectors)]
-                for a_row, sums in zip(left, tile):
-                    factor = (a_row + a_offset).load().spread(k.lanes)
-                    for total, vector in zip(sums, right):
-                        total.value += factor * vector
-
-            c_starts = [c_rows[i] for i in indices]
-            cells = [(c_row, v, total) for c_row, sums in zip(c_starts, tile) for v, total in enumerate(sums)]
-            with k.when(first < start):
-                for c_row, v, total in cells:
-                    total.value += (c + c_row + v * k.lanes).load(k.lanes)
-            if epilogue:
-                with k.when(last <= start + sweep_depth):
-                    for c_row, v, total in cells:
-                        total.value = apply_formula(k, epilogue, extra, total.value, c_row, column + v * k.lanes)
-            for c_row, v, total in cells:
-                (c + c_row + v * k.lanes).store(total.value, masks[v])
+    def unfused_stages(self, target: Target) -> Iterator[Stage]:
+        """The epilogue as a map of its own, for when the result has been stored after all."""
+        stores = self.epilogue.stores if self.epilogue else ()
+        if others := tuple(store for store in stores if store.buffer is not self.matrix.buffer):
+            yield from lower_map(target, Map(self.matrix.axes, others))
 
 
 def panels_across(target: Target, columns: int, a: int = 0, b: int = 0, c: int = 0) -> list[Panel]:
@@ -92,15 +43,17 @@ def panels_across(target: Target, columns: int, a: int = 0, b: int = 0, c: int =
 
 def tile_cost(target: Target, rows: int, panels: Sequence[Panel]) -> float:
     """The time of one step of depth, in vector multiplies: idle lanes count, and narrow tiles wait for loads."""
-    widths = [ceil_div(panel.width, target.lanes) for panel in panels]
-    return sum(
-        max(ceil_div(rows, target.tile_rows[v - 1]) * _tile_rows(target, rows, v) * max(v, 1.3), 8) for v in widths
-    )
+    return sum(_cost(rows, _tile_rows(target, rows, v), v) for v in (ceil_div(p.width, target.lanes) for p in panels))
+
+
+def _cost(rows: int, tile_rows: int, vectors: int) -> float:
+    return ceil_div(rows, tile_rows) * max(tile_rows * max(vectors, 1.3), 8)
 
 
 def _tile_rows(target: Target, rows: int, vectors: int) -> int:
+    """The tallest tile, unless a lower one wastes much less."""
     most = target.tile_rows[vectors - 1]
-    return even_block(rows, most) if rows < 8 * most else most
+    return min(range(most, 0, -1), key=lambda r: _cost(rows, r, vectors) * (1 + 0.04 * (most - r)) + r / 100)
 
 
 @dataclass(frozen=True)
@@ -113,44 +66,90 @@ class Product:
     b: Buffer
     b_depth: np.ndarray
     panels: Sequence[Panel]
-    epilogue: Epilogue | None = None
+    lanewise: bool = False
+    adds: bool = False  # to what c holds
 
-    def _row_block(self, target: Target, vectors: int, depth: int) -> int:
-        rows = _tile_rows(target, len(self.a_rows), vectors)
-        return even_block(
-            len(self.a_rows), max(_TASK_MULTIPLIES // max(depth * vectors, 16), _LEAST_TILES * rows), rows
-        )
-
-    def launches(self, target: Target, parts: int = 1) -> Stage:
+    def _alike_panels(self, target: Target) -> dict[tuple[int, bool], list[Panel]]:
         alike = defaultdict(list)
         for panel in self.panels:
             alike[ceil_div(panel.width, target.lanes), panel.width % target.lanes > 0].append(panel)
-        row_count, depth, stage = len(self.a_rows), len(self.a_depth), []
-        part_depth, (formula, extra) = ceil_div(depth, parts), self.epilogue or (None, [])
-        for (vectors, ragged), panels in alike.items():
-            row_block = self._row_block(target, vectors, part_depth)
-            row_blocks, width = ceil_div(row_count, row_block), vectors * target.lanes
-            # Tasks in a row share their rows if all panels stay in cache, and otherwise their panel.
-            rows_first = len(panels) * width * part_depth > _CACHED_FLOATS
-            arguments = (
-                self.c, self.c_rows, self.c.size // parts, self.a, self.a_rows, self.a_depth, self.b, self.b_depth,
-                np.array(panels, np.int32), len(panels), row_blocks if rows_first else 1,
-                row_count, row_block, 1 if rows_first else len(panels),
-                depth, part_depth, even_block(part_depth, _PANEL_FLOATS // width),
-            )  # fmt: skip
-            tasks, rows = parts * row_blocks * len(panels), _tile_rows(target, row_count, vectors)
-            options = {"rows": rows, "vectors": vectors, "ragged": ragged, "epilogue": formula}
-            stage.append(launch(multiply, tasks, *arguments, *extra, **options))
-        return stage
+        return alike
 
-    def stages(self, target: Target) -> Iterator[Stage]:
-        """For a product that writes all of `c`. A long sum with few results is divided, to give the threads work."""
-        whole = self.launches(target)
-        parts = min(_WANTED_TASKS // sum(each.tasks for each in whole), len(self.a_depth) // _LEAST_DEPTH)
-        if parts < 2:
-            yield whole
+    def _shares(self, target: Target, vectors: int, panels: int, parts: int) -> Share:
+        """A task's `part` is its block of rows, or with several `parts` of the depth, which of them it sums."""
+        count, depth = len(self.a_rows), ceil_div(len(self.a_depth), parts)
+        rows, width = _tile_rows(target, count, vectors), vectors * target.lanes
+        room = _TASK_MULTIPLIES // (max(depth, 16) * vectors * (_LANEWISE_COST if self.lanewise else 1))
+        # Tasks in a row share their rows if all panels stay in cache, and otherwise their panel.
+        rows_first = panels * width * depth > target.cached_floats // 2
+        most = max(room if rows_first else room // panels, _LEAST_TILES * rows)
+        block = even_block(count, min(most, MOST_KEPT_ROWS - rows) if depth * width > _PANEL_FLOATS else most, rows)
+        group = even_block(panels, room // block)
+        counts = ceil_div(count, block), ceil_div(panels, group)
+        part, *place = np.indices((parts, *(counts[::-1] if rows_first else counts)), np.int32).reshape(3, -1)
+        row, panel = place[::-1] if rows_first else place
+        spans = (panel, group, panels), (row, block, count), (part, depth, len(self.a_depth))
+        bounds = [np.minimum((i + end) * step, size) for i, step, size in spans for end in (0, 1)]
+        return Share._make([*bounds, part if parts > 1 else row])
+
+    def row_blocks(self, target: Target) -> int:
+        alike = self._alike_panels(target).items()
+        return max(self._shares(target, vectors, len(panels), 1).part.max() + 1 for (vectors, _), panels in alike)
+
+    def launches(
+        self, target: Target, parts: int = 1, part_size: int = 0, ending: Ending | None = None, first_part: int = 0
+    ) -> list[Launch]:
+        """The sums of several `parts` of the depth lie `part_size` apart. With `ending`, `c_rows` are row numbers."""
+        launches = []
+        for (vectors, ragged), panels in self._alike_panels(target).items():
+            share = self._shares(target, vectors, len(panels), parts)
+            part = share.part + first_part if ending else share.part * part_size * (parts > 1)
+            sweep = even_block(ceil_div(len(self.a_depth), parts), _PANEL_FLOATS // (vectors * target.lanes))
+            arguments = (
+                np.column_stack(share._replace(part=part)).astype(np.int32), np.array([*panels, panels[0]], np.int32),
+                sweep, self.c_rows, self.a, self.a_rows, self.a_depth,
+                self.b, self.b_depth if len(self.b_depth) else np.zeros(1, np.int32),
+                *(ending.arguments if ending else (self.c, int(self.adds))),
+            )  # fmt: skip
+            rows, epilogue = _tile_rows(target, len(self.a_rows), vectors), ending and ending.listing
+            options = {"rows": rows, "vectors": vectors, "ragged": ragged, "lanewise": self.lanewise}
+            launches.append(launch(multiply, len(part), *arguments, **options, epilogue=epilogue))
+        return launches
+
+    def wanted_parts(self, target: Target) -> int:
+        """A long sum with few results is divided, to give the threads work."""
+        alike = self._alike_panels(target).items()
+        tasks = sum(len(self._shares(target, vectors, len(panels), 1).part) for (vectors, _), panels in alike)
+        return max(min(_WANTED_TASKS // tasks, len(self.a_depth) // _LEAST_DEPTH), 1)
+
+    def stages(self, target: Target, result: Result | None = None) -> Iterator[Stage]:
+        """For a product that writes all of `c`."""
+        if (parts := self.wanted_parts(target)) == 1:
+            yield from stages_of(target, [self], result)
             return
         partial = Tensor.row_major((parts, self.c.size))
-        yield replace(self, c=partial.buffer).launches(target, parts)
-        part, i = partial.axes
-        yield from assign(target, Tensor(self.c, (self.c.size,), (1,))[i], sum_over([part], partial))
+        yield [*replace(self, c=partial.buffer).launches(target, parts, self.c.size)]
+        yield from add_parts(target, self.c, partial)
+        if result:
+            yield from result.unfused_stages(target)
+
+
+def add_parts(target: Target, total: Buffer, partial: Tensor) -> Iterator[Stage]:
+    part, i = partial.axes
+    return assign(target, Tensor(total, (total.size,), (1,))[i], sum_over([part], partial))
+
+
+def stages_of(target: Target, products: Sequence[Product], result: Result | None) -> Iterator[Stage]:
+    """For products that each write some rows of one result."""
+    if not (result and result.epilogue):
+        yield [each for product in products for each in product.launches(target)]
+        return
+    firsts = np.cumsum([0, *(product.row_blocks(target) for product in products)]).tolist()
+    ending, columns = ending_of(target, result.epilogue, result.matrix, firsts[-1]), result.matrix.shape[1]
+    yield from ending.before
+    yield [
+        each
+        for product, first in zip(products, firsts)
+        for each in replace(product, c_rows=product.c_rows // columns).launches(target, ending=ending, first_part=first)
+    ]
+    yield from ending.after

@@ -14,8 +14,10 @@ _SPINS_BEFORE_YIELDING = 4096
 
 
 @register_jitable
-def _work(me: int, tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
-    """`tasks` has rows of (kernel, arguments, task number), and `bounds` the row at which each stage starts.
+def _work(
+    me: int, tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int
+) -> None:
+    """`tasks` and `steps` are those of a `TaskTable`, and `bounds` has the task at which each stage starts.
 
     Each thread's row of `counters` counts what is claimed of its share of each stage; the last counts what is done.
     """
@@ -31,7 +33,10 @@ def _work(me: int, tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, 
                 i = first + fetch_add(counters[owner], stage, 1)
                 if i < end:
                     row = bounds[stage] + i
-                    call_address(tasks[row, 0], tasks[row, 1], tasks[row, 2])
+                    for s in range(tasks[row, 0], tasks[row, 1]):
+                        for number in range(steps[s, 5]):
+                            task = steps[s, 3] + tasks[row, 2] * steps[s, 4] + number
+                            call_address(steps[s, 0], steps[s, 1] + me * steps[s, 2], task)
                     finished += 1
         if finished:
             fetch_add(done, stage, finished)
@@ -43,10 +48,12 @@ def _work(me: int, tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, 
     set_float_mode(0, mode)
 
 
-def run_alone(tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
-    _work(0, tasks, bounds, counters, yield_cpu)
+def run_alone(tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
+    _work(0, tasks, steps, bounds, counters, yield_cpu)
 
 
-def run_together(tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
+def run_together(
+    tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int
+) -> None:
     for me in prange(len(counters) - 1):
-        _work(np.int64(me), tasks, bounds, counters, yield_cpu)
+        _work(np.int64(me), tasks, steps, bounds, counters, yield_cpu)

@@ -11,6 +11,7 @@ class Target(NamedTuple):
     features: str
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # of a product's tile that is one, two, ... vectors wide
+    cached_floats: int  # what stays in a core's own cache from one task to the next
 
     @property
     def widest(self) -> int:
@@ -20,10 +21,10 @@ class Target(NamedTuple):
 
 # A tile's sums, one row of its right operand and one broadcast value must all fit in the registers.
 SHAPES = {
-    "AVX-512": (16, (10, 10, 8, 6)),
-    "AVX2": (8, (10, 6)),
-    "NEON": (4, (10, 10, 7, 5)),
-    "SSE": (4, (10, 5)),
+    "AVX-512": (16, (10, 10, 8, 6), 2**17),
+    "AVX2": (8, (10, 6), 2**16),
+    "NEON": (4, (10, 10, 7, 5), 2**17),
+    "SSE": (4, (10, 5), 2**16),
 }
 
 

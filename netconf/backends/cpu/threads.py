@@ -14,7 +14,7 @@ from netconf.backends.cpu import scheduler
 from netconf.backends.cpu.numba_cache import compile_with_numba
 from netconf.locks import Lock
 
-_SIGNATURE = "void(int64[:, ::1], int64[::1], int64[:, ::1], int64)"
+_SIGNATURE = "void(int64[:, ::1], int64[:, ::1], int64[::1], int64[:, ::1], int64)"
 _YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 _lock = Lock()  # one layer aborts when two threads call it
 
@@ -33,12 +33,12 @@ def _owner_of_pool() -> int:
     return os.getpid()
 
 
-def run_tasks(tasks: np.ndarray, bounds: np.ndarray, counters: np.ndarray) -> None:
+def run_tasks(tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray) -> None:
     counters.fill(0)
     if len(counters) > 2 and _owner_of_pool() == os.getpid():
         with _lock:
-            _compiled(True)(tasks, bounds, counters, _YIELD_CPU)
+            _compiled(True)(tasks, steps, bounds, counters, _YIELD_CPU)
     else:
         with _lock:
             run = _compiled(False)
-        run(tasks, bounds, counters, _YIELD_CPU)
+        run(tasks, steps, bounds, counters, _YIELD_CPU)

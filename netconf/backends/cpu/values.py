@@ -147,6 +147,9 @@ class Pointer:
             address.type = ir.VectorType(POINTER, index.type.count)
         return Pointer(self.builder, address, self.element)
 
+    def only(self, condition: Value, otherwise: Pointer) -> Pointer:
+        return Pointer(self.builder, self.builder.select(condition.ir, self.ir, otherwise.ir), self.element)
+
     def __getitem__(self, offset: Value | int) -> Value:
         """An entry of an index table."""
         return (self + offset).load().to(I64)
@@ -179,4 +182,5 @@ class Pointer:
             call(self.builder, name, ir.VoidType(), value.ir, self.ir, mask.ir)
 
     def prefetch(self) -> None:
-        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(3), I32(1))
+        """Into the second-level cache. Any address will do."""
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(2), I32(1))

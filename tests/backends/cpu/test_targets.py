@@ -2,10 +2,8 @@ import pytest
 from llvmlite import binding
 
 from netconf.backends.cpu.compiler import emit_module, machine_code
-from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.target import SHAPES, Target, instruction_set
-from netconf.plan.fuse import optimise
-from tests.support.plans import SMALL_NET, training_plan
+from tests.support.plans import SMALL_NET, cpu_stages, training_plan, variants_in
 
 ELF_MACHINE = slice(18, 20)
 
@@ -35,10 +33,8 @@ def test_a_training_step_compiles_for_another_machine(name, triple, cpu, machine
     except RuntimeError:
         pytest.skip(f"this build of LLVM cannot compile for {triple}")
     target = Target(cpu, "", *SHAPES[name])
-    plan = training_plan(SMALL_NET)
-    stages = [s for _, each in lower_ops(target, optimise(plan.ops, plan.results), plan.results) for s in each]
-    variants = {launch.variant for stage in stages for launch in stage}
-    assert {variant.emit.__name__ for variant in variants} == {"multiply", "run_map", "transpose"}
+    variants = variants_in(cpu_stages(training_plan(SMALL_NET), target))
+    assert {variant.emit.__name__ for variant in variants} >= {"multiply", "run_map", "transpose"}
     for variant in variants:
         code = machine_code(emit_module(variant, target.lanes, "kernel"), machine)
         assert int.from_bytes(code[ELF_MACHINE], "little") == machine_number
