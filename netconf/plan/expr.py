@@ -101,7 +101,8 @@ class Expr(Operand):
 
     @staticmethod
     def make(op: str, kind: Kind, args: tuple[Expr, ...] = (), value: Any = None) -> Expr:
-        key = (op, kind, args, value)
+        # By identity, which the node keeps valid: a key that held a buffer would keep its whole net alive.
+        key = (op, kind, tuple(map(id, args)), id(value) if op == "load" else value)
         with _lock:
             if (node := _nodes.get(key)) is None:
                 node = _nodes[key] = Expr()

@@ -6,15 +6,16 @@ from dataclasses import replace
 from netconf.plan.expr import PART, substitution, walk
 from netconf.plan.ops import Map, Op, Store
 from netconf.plan.prune import prune
+from netconf.plan.recompute import recompute
 from netconf.plan.tensor import Buffer
 
-_LOOK_BACK = 12  # operations that a map may move ahead of; keeps the pass linear
+_LOOK_BACK = 24  # operations that a map may move ahead of; keeps the pass linear
 _MAX_NODES = 250  # past this a kernel runs out of registers and is slow to compile
 
 
 def optimise(ops: Iterable[Op], results: set[Buffer]) -> list[Op]:
     """The operations as the fast back ends run them."""
-    return prune(fuse(prune(list(ops), results)), results)
+    return prune(list(recompute(prune(fuse(prune(list(ops), results)), results))), results)
 
 
 def fuse(ops: Sequence[Op]) -> list[Op]:

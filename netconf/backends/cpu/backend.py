@@ -3,6 +3,7 @@
 import itertools
 import time
 import weakref
+from collections.abc import Container, Hashable
 
 import numpy as np
 
@@ -23,11 +24,14 @@ from netconf.plan.prune import inputs_of
 from netconf.plan.tensor import Buffer, Tensor
 
 
-def _usage(op: Op | None, stage: Stage) -> Usage:
-    if isinstance(op, HostCall):
-        return Usage(op.buffers)
-    buffers = [buffer for launch in stage for buffer in launch.buffers]
-    return Usage(buffers, stage[0].overwrites if len(stage) == 1 and isinstance(stage[0], Launch) else {})
+def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
+    buffers = op.buffers if isinstance(op, HostCall) else [buffer for work in stage for buffer in work.buffers]
+    overwrites = stage[0].overwrites if len(stage) == 1 and isinstance(stage[0], Launch) else {}
+    return Usage([buffer for buffer in buffers if buffer not in elsewhere], overwrites)
+
+
+def _memory_for(buffer: Buffer) -> np.ndarray:
+    return aligned(padded_size(buffer))[: buffer.nbytes].view(buffer.dtype)
 
 
 class CpuBackend(HostMemory, Backend):
@@ -51,7 +55,7 @@ class CpuBackend(HostMemory, Backend):
     def array(self, buffer: Buffer) -> np.ndarray:
         if buffer not in self._arrays and buffer.fill:
             check_memory(buffer.nbytes, fixed=buffer.nbytes)
-            buffer.fill(memory := aligned(padded_size(buffer))[: buffer.nbytes].view(buffer.dtype))
+            buffer.fill(memory := _memory_for(buffer))
             self._arrays[buffer] = memory
         return self._arrays[buffer]
 
@@ -76,13 +80,21 @@ class CpuProgram(HostMemory, Program):
         self._starts = list(itertools.accumulate(map(len, lowered), initial=len(constant)))  # of each operation
         self._host_calls = [(op, start) for op, start in zip(self._ops, self._starts) if isinstance(op, HostCall)]
 
-        usages = [_usage(op, stage) for op, stages in zip(self._ops, lowered) for stage in stages]
-        offsets, nbytes = place([*(_usage(None, stage) for stage in constant), *usages], inputs, results | kept)
+        usages = [_usage(op, stage, kept) for op, stages in zip(self._ops, lowered) for stage in stages]
+        offsets, nbytes = place([*(_usage(None, stage, kept) for stage in constant), *usages], inputs, results)
         check_memory(nbytes, fixed=0)
         arena = aligned(nbytes)
         self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
-
+        self._hold_constants(kept)
         self._table = TaskTable(self._stages, backend.target, backend.threads, self.array)
+
+    def _hold_constants(self, recipes: dict[Buffer, Hashable]) -> None:
+        known = {recipe: array for program in self._backend.fresh for recipe, array in program.constants.items()}
+        missing = {recipe: buffer for buffer, recipe in recipes.items() if recipe not in known}
+        check_memory(nbytes := sum(buffer.nbytes for buffer in missing.values()), fixed=nbytes)
+        known |= {recipe: _memory_for(buffer) for recipe, buffer in missing.items()}
+        self.constants: dict[Hashable, np.ndarray] = {recipe: known[recipe] for recipe in recipes.values()}
+        self._arrays |= {buffer: known[recipe] for buffer, recipe in recipes.items()}
 
     def array(self, buffer: Buffer) -> np.ndarray:
         return self._backend.array(buffer) if buffer.persistent else self._arrays[buffer]

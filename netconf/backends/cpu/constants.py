@@ -1,13 +1,15 @@
 """Finding the stages that depend only on what a plan never changes, such as packing weights for inference.
 
-They run again only after something else has changed those values.
+They run again only after something else has changed those values, and plans for other input shapes share their results.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from netconf.backends.cpu.kernel import Stage
+import numpy as np
+
+from netconf.backends.cpu.kernel import Argument, Shared, Stage
 from netconf.plan.ops import Map, Op
 from netconf.plan.tensor import Buffer
 
@@ -16,7 +18,7 @@ class Split(NamedTuple):
     constant: list[Stage]
     varying: list[list[Stage]]  # for each operation
     sources: set[Buffer]  # the persistent buffers that the constant stages read
-    kept: set[Buffer]  # what they compute for the others
+    kept: dict[Buffer, Hashable]  # what they compute for the others, with a recipe that is equal for equal contents
 
 
 def _buffers(stages: Sequence[Stage]) -> set[Buffer]:
@@ -25,18 +27,14 @@ def _buffers(stages: Sequence[Stage]) -> set[Buffer]:
 
 def split_off_constants(lowered: Sequence[tuple[Op, list[Stage]]], ops: Sequence[Op]) -> Split:
     writers = Counter(buffer for op in ops for buffer in op.writes)
-    planned = set(writers).union(*(op.reads for op in ops))  # the rest is scratch, which one stage writes
+    planned = set(writers).union(*(op.reads for op in ops))  # the rest is scratch
     settled = {buffer for buffer in planned if buffer.persistent and not writers[buffer]}
     constant: list[Stage] = []
     varying: list[list[Stage]] = []
     for op, stages in lowered:
         varying.append([])
-        if (
-            isinstance(op, Map)
-            and op.reads
-            and op.reads <= settled
-            and all(writers[b] == 1 and not b.persistent for b in op.writes)
-        ):
+        only_writer = all(writers[buffer] == 1 and not buffer.persistent for buffer in op.writes)
+        if isinstance(op, Map) and op.reads and op.reads <= settled and only_writer:
             settled |= op.writes
             constant += stages
             continue
@@ -48,10 +46,30 @@ def split_off_constants(lowered: Sequence[tuple[Op, list[Stage]]], ops: Sequence
             else:
                 planned |= used
                 varying[-1].append(stage)
-    touched = _buffers(constant)
+    recipes = _recipes(constant)
     needed = _buffers([stage for stages in varying for stage in stages]).union(
         *(op.reads for op, _ in lowered if not isinstance(op, Map))
     )
-    return Split(
-        constant, varying, {b for b in touched if b.persistent}, {b for b in touched & needed if not b.persistent}
-    )
+    kept = {buffer: recipe for buffer, recipe in recipes.items() if buffer in needed}
+    return Split(constant, varying, {buffer for buffer in _buffers(constant) if buffer.persistent}, kept)
+
+
+def _recipes(stages: Sequence[Stage]) -> dict[Buffer, Hashable]:
+    """For each buffer, the first stage that has it, in terms of the recipes of that stage's other buffers."""
+    recipes: dict[Buffer, Hashable] = {}
+
+    def described(argument: Argument) -> Hashable:
+        match argument:
+            case Shared(buffer) | (Buffer() as buffer):
+                return buffer if buffer.persistent else recipes.get(buffer, buffer.size)
+            case np.ndarray():
+                return argument.tobytes()
+        return argument
+
+    for stage in stages:
+        launches = [step.launch for work in stage for step in work.steps]
+        work = frozenset((i, each.variant, *map(described, each.arguments)) for i, each in enumerate(launches))
+        for place, buffer in enumerate(buffer for each in launches for buffer in each.buffers):
+            if not buffer.persistent:
+                recipes.setdefault(buffer, (work, place))
+    return recipes

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from netconf.plan.expr import ZERO, linear_form, points, substitution
+from netconf.plan.expr import ZERO, Expr, linear_form, points, substitution
 from netconf.plan.loops import can_merge, stride_along
 from netconf.plan.ops import Convolution, Map, MatMul, Op, Store
 from netconf.plan.tensor import Buffer, Tensor
@@ -101,7 +101,7 @@ def _over_rows_and_columns(op: Map, out: Tensor) -> Map | None:
     if any(node.op == "reduce" for node in op.nodes) or out.shape[1] == 1:
         return None
     axes = sorted(op.axes, key=lambda each: -strides[each])
-    replacements = {}
+    replacements: dict[Expr, Expr] = {}
     for new, within_row in zip(out.axes, (False, True)):
         run = [each for each in axes if (strides[each] < out.shape[1]) == within_row]
         if points(run) != new.size or not all(can_merge(op, *pair) for pair in itertools.pairwise(run)):

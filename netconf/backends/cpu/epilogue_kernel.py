@@ -1,6 +1,6 @@
 """An epilogue inside the kernel that computes its product's result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -58,10 +58,10 @@ class Finisher:
         known = {self._row: row, self._column: column + self._k.lane_numbers()} | dict.fromkeys(self._given, given)
         return self._emitter.compute_known(Scope(known, column, mask), len(self._listing.nodes))
 
-    def prefetch(self, rows: Callable[[], Iterable[Value]], columns: Sequence[Value]) -> None:
-        """Asks for what it will read of these rows, so that it arrives while the kernel multiplies."""
+    def prefetch(self, rows: Iterable[Value], columns: Sequence[Value]) -> None:
+        """Asks for what it will read of this loop's rows, so that it arrives while the kernel multiplies."""
         streams = [node for node in self._listing.nodes if node.op == "load" and len(node.axes) == 2]
-        for row in rows() if streams else ():
+        for row in rows if streams else ():
             for column in columns:
                 scope = self._scope(row, column, self._k.zeros(), None)  # LLVM drops all but the addresses
                 for node in streams:

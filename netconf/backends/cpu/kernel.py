@@ -48,16 +48,16 @@ class Launch:
 
     @property
     def steps(self) -> Sequence["Step"]:
-        return [Step(self, first=0, stride=1, count=1)]
+        return [Step(self, first=0, stride=1, length=1)]
 
 
 class Step(NamedTuple):
-    """Task i of a chain runs `count` tasks of the launch, from number `first + i * stride`."""
+    """Task i of a chain runs `length` tasks of the launch, from number `first + i * stride`."""
 
     launch: Launch
     first: int
     stride: int
-    count: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Chain:
         return [buffer for step in self.steps for buffer in step.launch.buffers]
 
 
-Stage: TypeAlias = list[Launch | Chain]  # its tasks run in any order, and all end before the next stage starts
+Stage: TypeAlias = Sequence[Launch | Chain]  # its tasks run in any order, and all end before the next stage starts
 
 
 def _type_of(argument: Argument) -> str:

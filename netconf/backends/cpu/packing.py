@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from netconf.backends.cpu.kernel import Stage, ceil_div
+from netconf.backends.cpu.kernel import Chain, Launch, Stage, ceil_div
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.product_kernel import Panel
 from netconf.backends.cpu.target import Target
@@ -35,7 +35,7 @@ class Packed:
 
     def stages(self) -> Iterator[Stage]:
         last = self._source.rank - 1
-        stage: Stage = []
+        stage: list[Launch | Chain] = []
         whole, rest = divmod(self._columns, self.width)
         for first, count, width in ((0, whole, self.width), (whole, 1, rest)):
             if count and width:

@@ -128,7 +128,7 @@ class Product:
             yield from stages_of(target, [self], result)
             return
         partial = Tensor.row_major((parts, self.c.size))
-        yield [*replace(self, c=partial.buffer).launches(target, parts, self.c.size)]
+        yield replace(self, c=partial.buffer).launches(target, parts, self.c.size)
         yield from add_parts(target, self.c, partial)
         if result:
             yield from result.unfused_stages(target)

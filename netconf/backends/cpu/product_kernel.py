@@ -67,10 +67,8 @@ def multiply(
                     kept = c + (row - top).only(first + sweep_depth < last, 0) * width
                     cells = [kept + r * width for r in range(rows)]
                     with k.when(last <= end):
-                        finisher.prefetch(
-                            lambda row=row: (c_rows[i] for i in k.range(row, (row + rows).at_most(bottom))),
-                            [column + v * k.lanes for v in range(vectors)],
-                        )
+                        numbers = (c_rows[i] for i in k.range(row, (row + rows).at_most(bottom)))
+                        finisher.prefetch(numbers, [column + v * k.lanes for v in range(vectors)])
                 left = [a + a_start + a_rows[i] for i in indices]
                 fetched = b + b_start + ahead + (row - top) // rows % vectors * k.lanes
                 tile = [[Variable(k.zeros()) for _ in range(vectors)] for _ in indices]

@@ -42,7 +42,8 @@ class TaskTable:
         works = [(work, *_local_offsets(work)) for stage in stages for work in stage]
         self._scratch = [aligned(max((end for *_, end in works), default=0)) for _ in range(threads)]
         self._arguments: list[np.ndarray] = []
-        steps, spans = [], []
+        steps: list[tuple[int, ...]] = []
+        spans = []
         for work, offsets, _ in works:
             spans.append((len(steps), len(steps) + len(work.steps)))
             for launch, *numbers in work.steps:

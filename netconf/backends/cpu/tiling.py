@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ class Tiles(NamedTuple):
     points: np.ndarray
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     """Covers `extent` with tiles of `size` outputs. Under dilation, those of one tile lie as far apart as the taps."""
 
     batch: int

@@ -66,7 +66,7 @@ def _depthwise(target: Target, op: Convolution) -> Iterator[Stage]:
     partial = Tensor.row_major((max(sum(counts), 1), turned.size))
     panels = [panel._replace(a=panel.c) for panel in panels_across(target, channels)]
     yield from assign(target, partial, 0)
-    stage: Stage = []
+    stage = []
     for (pixels, patches, taps, steps), parts, first in zip(used, counts, itertools.accumulate(counts, initial=0)):
         c_rows = taps * channels + first * turned.size
         product = Product(partial.buffer, c_rows, op.x.buffer, steps, patches, op.y.buffer, pixels, panels)

@@ -6,7 +6,7 @@ share each step of a larger block.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,8 @@ def _planes(target: Target, count: int, rows: int, columns: int, kind: type[Buff
     return _Planes(kind(count * step), vectors * target.lanes, step)
 
 
-class _Blocks(NamedTuple):
+@dataclass(frozen=True)
+class _Blocks:
     """The tiles in `count` blocks of `size`; the last few tiles may be empty."""
 
     count: int
@@ -94,7 +95,7 @@ def _blocks(target: Target, tiling: Tiling, op: Convolution, can_chain: bool = T
 
 
 def _whole(launches: Sequence[Launch]) -> list[Step]:
-    return [Step(each, first=0, stride=0, count=each.tasks) for each in launches]
+    return [Step(each, first=0, stride=0, length=each.tasks) for each in launches]
 
 
 def _convert(
@@ -146,7 +147,7 @@ def correlate(target: Target, op: Convolution, tiling: Tiling, packed: Packed, r
         if blocks.chained:
             yield [Chain(blocks.count, [*there.steps, *_whole(products), *back.steps])]
         else:
-            yield from ([there], [*products], [back])
+            yield from ([there], products, [back])
     yield from ending.after
 
 
@@ -158,7 +159,7 @@ def weight_gradient(target: Target, op: Convolution, tiling: Tiling) -> Iterator
     length = ceil_div(blocks.count, _MOST_PARTS) if blocks.chained else blocks.count
     length = max(length, min(ceil_div(2 * channels, blocks.size), blocks.count // _LEAST_CHAINS))
     parts = ceil_div(blocks.count, length)
-    blocks = blocks._replace(count=parts * length)
+    blocks = replace(blocks, count=parts * length)
     inputs, outputs = tiling.inputs(blocks.tiles, op.x.shape[2:], op.window.pad), tiling.outputs(blocks.tiles)
 
     x, dy = (_planes(target, tiling.planes, blocks.size, each.shape[1], blocks.scratch) for each in (op.x, op.y))
@@ -190,7 +191,7 @@ def weight_gradient(target: Target, op: Convolution, tiling: Tiling) -> Iterator
 
     if not blocks.chained:
         for i in range(blocks.count):
-            yield from ([*to_planes(range(i, i + 1))], [*(adding if i else starting)])
+            yield from (to_planes(range(i, i + 1)), adding if i else starting)
         yield [to_taps(op.w.buffer, None)]
         return
     partial, transforms, steps = Tensor.row_major((parts, op.w.size)), to_planes(range(blocks.count)), []
