@@ -152,11 +152,17 @@ class SoftmaxLoss(Scorer):
         self.read_sources(plan)
         self.read_softmax(plan)
         self._share = self.conf.scale * self.positions.share(self.conf.averaging)
-        plan.assign(self.y, self.positions.total(minimum(self.surprise(self.true_score), _LARGEST_LOSS)) * self._share)
+        self._target = cast(self.is_label, Kind.FLOAT)
+        loss = minimum(self.surprise(self.true_score), _LARGEST_LOSS)
+        if self.training and (smoothing := self.conf.label_smoothing):
+            mean_score = plan.store(sum_over([self.c], self.scores)) / self.classes
+            loss = (1 - smoothing) * loss + smoothing * self.surprise(mean_score)
+            self._target = (1 - smoothing) * self._target + smoothing / self.classes
+        plan.assign(self.y, self.positions.total(loss) * self._share)
         self.report_accuracy(plan)
 
     def compute_gradient(self, plan: Plan) -> None:
-        error = self.positions.masked(self.probability - cast(self.is_label, Kind.FLOAT))
+        error = self.positions.masked(self.probability - self._target)
         self.add_score_gradient(plan, error * (plan.gradient(self.y) * self._share))
 
 

@@ -357,8 +357,12 @@ def softmax(rng, type):
 @row("kSoftmaxLoss", "kCudnnSoftmaxLoss")
 def softmax_loss(rng, type):
     (x, rows, labels), scale = scores_and_labels(rng), pick(rng, 1, 0.3, 2)
-    loss = np.mean([-np.log(p[label]) for p, label in zip(probabilities(rows), labels)])
-    return Case([x, labels], loss * (scale if type == "kSoftmaxLoss" else 1), fields(softmaxloss_conf={"scale": scale}))
+    smoothing, phase = pick(rng, 0, 0.1, 0.4), pick(rng, "train", "train", "test")
+    conf = fields(softmaxloss_conf={"scale": scale, "label_smoothing": smoothing})
+    spread = smoothing if type == "kSoftmaxLoss" and phase == "train" else 0
+    targets = (1 - spread) * np.eye(rows.shape[1])[labels.ravel()] + spread / rows.shape[1]
+    loss = np.mean([-target @ np.log(p) for p, target in zip(probabilities(rows), targets)])
+    return Case([x, labels], loss * (scale if type == "kSoftmaxLoss" else 1), conf, phase=phase)
 
 
 @row("kAccuracy")
