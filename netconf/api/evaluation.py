@@ -7,6 +7,7 @@ from netconf.api.devices import open_backend
 from netconf.api.opening import PathLike, open_job
 from netconf.api.weights import load_trained, with_trained_run
 from netconf.net.graph import lone_graph
+from netconf.train.epochs import has_length, in_steps
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.parts import can_be_tested, no_test_data
 
@@ -29,8 +30,9 @@ def evaluate_job(
     graph = lone_graph(job, "test", open_backend(device, job, threads))
     files = load_trained(graph, opened, weights, space, "test")
     progress = files[-1].progress if files else None
+    graph.job = in_steps(job, progress.epoch_steps if progress else 0)  # the schedule says where a partial test starts
     metrics, text = Evaluator(graph).evaluate(progress.step if progress else job.step), take_text(graph)
-    if not metrics and not text and job.has("train_steps"):
+    if not metrics and not text and has_length(job):
         raise job.neuralnet.error("testing needs a loss or kAccuracy layer in the test net; found none")
     return {
         "step": progress and progress.step,

@@ -3,15 +3,21 @@
 from collections.abc import Collection, Iterator
 
 from netconf.config.section import Section
+from netconf.train.epochs import epoch_steps
 from netconf.train.learner import Learner
 
 
-def remarks(learner: Learner, evaluated: Collection[str]) -> Iterator[str]:
+def remarks(written: Section, learner: Learner, evaluated: Collection[str]) -> Iterator[str]:
     job, step = learner.graph.job, learner.step
     if asked := _cluster_settings(job):
         yield f"The job asks for a cluster ({', '.join(asked)}); it runs as one process, on the same global batch."
+    if written.has("epochs") and written.has("train_steps"):
+        yield f"The run ends at step {job.train_steps}: train_steps and --steps win over epochs."
+    elif written.has("epochs"):
+        yield f"{job.epochs:g} epoch(s) of {epoch_steps(learner.graph):,} steps make {job.train_steps:,} steps."
     if step >= job.train_steps:
-        yield f"There is nothing to train: this is step {step} of {job.train_steps}. To go on, raise --steps."
+        option = "--steps" if written.has("train_steps") else "--epochs"
+        yield f"There is nothing to train: this is step {step} of {job.train_steps}. To go on, raise {option}."
     for phase, field, include in (("validation", "validate_freq", "kVal"), ("test", "test_freq", "kTest")):
         if getattr(job, field) and phase not in evaluated:
             yield f"{field} has no effect: the job has no data layer with include: {include}."

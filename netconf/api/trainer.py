@@ -1,50 +1,36 @@
 """`netconf.Trainer`: a job's training, a step at a time or as a whole run."""
 
-import contextlib
 import itertools
 import logging
-import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
-
-import numpy as np
 
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
 from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_checkpoint, with_newest_run
-from netconf.api.remarks import remarks
 from netconf.api.weights import chosen_weights, load_weights, open_weights
+from netconf.api.whole_run import WholeRun
 from netconf.backends.backend import Backend
-from netconf.config.errors import InputError, Problems, RunError
-from netconf.config.tree import printable
-from netconf.interop.caffe.snapshots import Snapshots
+from netconf.config.errors import InputError
 from netconf.interop.caffe.solver_state import SolverState, is_solver_state, read_state, restore_history
 from netconf.interop.caffe.weights import Caffemodel
 from netconf.interop.caffe.weights_matching import match_layers
 from netconf.layers.python import allowing_python
 from netconf.net.graph import Graph
 from netconf.net.passes import checked_feed
-from netconf.report.notes import say, showing_notes
-from netconf.report.terminal import progress_reporter
-from netconf.train.checkpoint import Weights, write_checkpoint
+from netconf.report.notes import showing_notes
+from netconf.train.checkpoint import Weights
 from netconf.train.evaluator import Evaluator, take_text
-from netconf.train.learner import Learner
-from netconf.train.loop import Listener, Loop
 from netconf.train.parts import build_parts, can_be_tested, no_test_data
-from netconf.train.runs import Run, Workspace
-from netconf.train.signals import StopRequest
-from netconf.train.state import capture, restore
+from netconf.train.runs import Workspace
 
 
 class Trainer:
     def __init__(self, opened: Opened, backend: Backend, workspace: Workspace) -> None:
-        self._job, self._workspace, self._run = opened.job, workspace, opened.run
         self._learner, self._evaluators = build_parts(opened.job.conf, backend)
         self._tester = self._evaluators.get("test")
         self._lock = self._learner.graph.store.lock
-        self._checkpoint: Path | None = None
-        self._evaluations: Mapping[str, dict[str, float]] = {}
+        self._whole_run = WholeRun(opened.job, self._learner, self._evaluators, workspace, opened.run)
         self.net = Net(self._learner.graph)
 
     @classmethod
@@ -85,8 +71,7 @@ class Trainer:
         elif state:
             trainer._resume_from_caffe(state)
         elif checkpoint := opened.checkpoint:
-            restore(trainer._learner, checkpoint)
-            trainer._checkpoint = checkpoint.path
+            trainer._whole_run.saver.resume(checkpoint)
             logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
         else:
             raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
@@ -113,14 +98,7 @@ class Trainer:
     @property
     def summary(self) -> dict[str, Any]:
         """Where training stands: what `run` returns and `netconf train --json` prints."""
-        return {
-            "step": self._learner.step,
-            "run": self._run and str(self._run.folder),
-            "checkpoint": self._checkpoint and str(self._checkpoint),
-            "device": self._learner.graph.backend.name,
-            "train": self._learner.reported,
-            **self._evaluations,
-        }
+        return self._whole_run.summary
 
     def step(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
         """One update. Returns the batch's metrics from before it.
@@ -152,70 +130,6 @@ class Trainer:
 
         A Caffe solver also writes its snapshots, and only with `force` over those of an earlier run.
         """
-        with self._lock, showing_notes(), contextlib.ExitStack() as stack:
-            learner, job = self._learner, self._job.conf
-            evaluators = [each for each in self._evaluators.values() if each.enabled]
-            snapshots = self._snapshots(force)
-            self._prepare([*snapshots, learner, *evaluators])
-            stop = stack.enter_context(StopRequest())
-            run = self._open_run(stack)
-            say(f"Training {printable(job.name or self._job.path.name)} on {learner.graph.backend.description}")
-            say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
-            for remark in remarks(learner, self._evaluators):
-                say(remark)
-            listeners = [*self._listeners(run, evaluators), *snapshots]
-            for listener in listeners:
-                stack.callback(listener.close)
-            loop = Loop(learner, evaluators, listeners, lambda: self._save(run, listeners))
-            self._evaluations = loop.evaluations
-            loop.run(stop)
+        with self._lock, showing_notes():
+            self._whole_run.go(force)
             return self.summary
-
-    def _snapshots(self, overwrite: bool) -> list[Snapshots]:
-        solver = self._job.foreign
-        if solver is None or solver.message.DESCRIPTOR.name != "SolverParameter":
-            return []
-        return [Snapshots(solver, self._job.path, self._learner, overwrite)]
-
-    def _prepare(self, parts: Sequence[Snapshots | Learner | Evaluator]) -> None:
-        """Finds all bad input before anything is written."""
-        graph, problems = self._learner.graph, Problems()
-        if not graph.job.has("train_steps"):
-            problems.add(graph.job.error("expected train_steps, the number of steps to train, found none"))
-        for part in parts:
-            with problems.collect():
-                part.prepare()
-        problems.raise_any()
-
-    def _open_run(self, stack: contextlib.ExitStack) -> Run:
-        self._run = self._run or self._workspace.new_run(self._job)
-        try:
-            stack.enter_context(self._run.held())
-            self._run.describe(self._job)  # a resumed run may have new settings
-        except OSError as error:
-            raise self._workspace.unusable(error) from None
-        return self._run
-
-    def _listeners(self, run: Run, evaluators: Sequence[Evaluator]) -> list[Listener]:
-        from netconf.report.tensorboard import TensorBoardReporter
-
-        learner, job = self._learner, self._job.conf
-        phases = ["train", *(evaluator.name for evaluator in evaluators)]
-        batch = learner.graph.layers[0].y.shape[0] * job.updater.accumulate
-        return [
-            TensorBoardReporter(run.folder, phases, learner.step, learner.rate_at),
-            progress_reporter(learner.step, job.train_steps, batch, every_report=job.disp_freq > 0),
-        ]
-
-    def _save(self, run: Run, listeners: Sequence[Listener]) -> None:
-        if (path := run.checkpoint_path(self._learner.step)) == self._checkpoint:
-            return
-        arrays, progress = capture(self._learner, self._job, (each.graph for each in self._evaluators.values()))
-        for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
-            raise RunError(
-                f"training diverged: {name!r} is not finite at step {progress.step}; try a lower learning rate"
-            )
-        write_checkpoint(path, arrays, progress)
-        self._checkpoint = path
-        for listener in listeners:
-            listener.on_checkpoint(path)

@@ -28,7 +28,8 @@ from netconf.cli.outcome import outcome
 
 @click.command()
 @optional_job_argument
-@click.option("--steps", type=int, metavar="N", help="The step to end at, in place of train_steps.")
+@click.option("--steps", type=int, metavar="N", help="The step to end at, in place of train_steps or epochs.")
+@click.option("--epochs", type=float, metavar="N", help="Passes over the training data, in place of the job's length.")
 @click.option("--seed", type=int, metavar="N", help="In place of the job's seed.")
 @click.option("--resume", is_flag=True, help="Continue this job's newest run.")
 @weights_option
@@ -45,12 +46,11 @@ from netconf.cli.outcome import outcome
 @click.option("--force", is_flag=True, help="Overwrite the Caffe snapshots of an earlier run.")
 @python_option
 @json_option
-def train(
-    steps: int | None, seed: int | None, snapshot: str | None, force: bool, as_json: bool, **options: Any
-) -> None:
+def train(snapshot: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Train a job, or a Caffe solver."""
     options["path"] = one_job(options["path"], options.pop("solver"), "solver")
-    options["overrides"] = [*options["overrides"], *options.pop("gpu"), *field_overrides(train_steps=steps, seed=seed)]
+    fields = field_overrides(epochs=options.pop("epochs"), train_steps=options.pop("steps"), seed=options.pop("seed"))
+    options["overrides"] = [*options["overrides"], *options.pop("gpu"), *fields]
     if snapshot and options["resume"]:
         raise click.UsageError("Expected --resume or -snapshot, found both.")
     options["resume"] = snapshot or options["resume"]

@@ -83,6 +83,7 @@ class MeteredPass(Pass):
     def __init__(self, graph: Graph, fed: Collection[str]) -> None:
         super().__init__(graph, graph.layers, fed)
         metrics = named_metrics(self.plan, graph)
+        self.metric_names = list(metrics)
         self._samples = {name: metric.samples for name, metric in metrics.items()}
         self._rows = Tensor.new((_ROWS, max(len(metrics), 1))).persistent()
         self._row, self._unread = Tensor.new((), "int32"), 0

@@ -8,9 +8,12 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from netconf.config.tree import printable
 from netconf.report.notes import say
+from netconf.train.epochs import epoch_steps
+from netconf.train.learner import Learner
 from netconf.train.loop import Listener
 
 _SECONDS_BETWEEN_LINES = 2.0  # for a job without disp_freq
@@ -21,14 +24,24 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
     return "  ".join(f"{printable(name)} {value:.4f}" for name, value in metrics.items())
 
 
+def format_best(best: Mapping[str, Any]) -> str:
+    return f"{best['phase']} {format_metrics({best['metric']: best['value']})} at step {best['step']}"
+
+
+def samples_in_step(learner: Learner) -> int:
+    return learner.graph.layers[0].y.shape[0] * learner.graph.job.updater.accumulate
+
+
 def format_text(text: str) -> str:
     """A net can spell anything, such as the control codes that would command a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
 
 
 class LineReporter(Listener):
-    def __init__(self, last_step: int, batch: int, every_report: bool) -> None:
-        self._last_step, self._batch, self._every_report = last_step, batch, every_report
+    def __init__(self, learner: Learner) -> None:
+        job = learner.graph.job
+        self._last_step, self._batch, self._every_report = job.train_steps, samples_in_step(learner), job.disp_freq > 0
+        self._epoch_steps = epoch_steps(learner.graph) if job.has("epochs") else 0
         self._polls: deque[tuple[float, int]] = deque(maxlen=_POLLS_IN_SPEED)
         self._next_line = 0.0
 
@@ -49,7 +62,8 @@ class LineReporter(Listener):
 
     def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
         if phase != "train":
-            self._line(step, f"{phase:5}  {format_metrics(metrics)}")
+            epoch = f"  epoch {round(step / self._epoch_steps, 2):g}" if self._epoch_steps else ""
+            self._line(step, f"{phase:5}  {format_metrics(metrics)}{epoch}")
         else:
             self._on_training_report(step, metrics)
 
@@ -68,11 +82,11 @@ class LineReporter(Listener):
 class BarReporter(LineReporter):
     """Training's lines give way to a bar, which stays below the other lines."""
 
-    def __init__(self, first_step: int, last_step: int, batch: int) -> None:
+    def __init__(self, learner: Learner) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
-        super().__init__(last_step, batch, every_report=False)
+        super().__init__(learner)
         self._screen = Console(stderr=True)
         columns = (
             BarColumn(bar_width=None),
@@ -80,7 +94,7 @@ class BarReporter(LineReporter):
         )
         console = Console(stderr=True, soft_wrap=True)
         self._bar = Progress(*columns, console=console, auto_refresh=False, redirect_stdout=False)
-        self._task = self._bar.add_task("", total=last_step, completed=first_step)
+        self._task = self._bar.add_task("", total=self._last_step, completed=learner.step)
         self._bar.start()
 
     def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -97,7 +111,7 @@ class BarReporter(LineReporter):
         self._bar.stop()
 
 
-def progress_reporter(first_step: int, last_step: int, batch: int, every_report: bool) -> Listener:
+def progress_reporter(learner: Learner) -> Listener:
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        return BarReporter(first_step, last_step, batch)
-    return LineReporter(last_step, batch, every_report)
+        return BarReporter(learner)
+    return LineReporter(learner)

@@ -31,6 +31,8 @@ class Progress:
     data: dict[str, dict]  # for each data layer: position, fingerprint, class names and any vocabulary
     unreported: dict[str, list]  # the training metrics since the last report, as (total, samples)
     reported: dict[str, float]
+    epoch_steps: int = 0  # if the job counts epochs
+    best: dict | None = None  # the best evaluation so far
 
 
 class DamagedCheckpoint(InputError):

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from netconf.config.section import Section
 from netconf.data.batches import Batch, every_record
+from netconf.layers.layer import Phase
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means, MeteredPass
 from netconf.net.passes import input_shapes
+from netconf.net.wiring import has_own_data
 from netconf.plan.tensor import Shape
 from netconf.train.schedule import Periodic
 
@@ -18,6 +21,10 @@ _CACHED_PASSES = 4
 def take_text(graph: Graph) -> str:
     """What the net's output layers have spelt since the last call."""
     return graph.take_text().decode(errors="replace")
+
+
+def is_evaluated(job: Section, phase: Phase) -> bool:
+    return has_own_data(job, phase) or (phase == "test" and job.test_without_own_data)
 
 
 class Evaluator:
@@ -49,7 +56,13 @@ class Evaluator:
             if not self._batch_count and mine != first:
                 text = f"expected the record count and batch size {first} of {layers[0].name!r}, found {mine}"
                 raise layer.conf.error(f"{text}; or write how many batches to evaluate")
-        self._compiled(tuple((layer.name, layer.declared_shape) for layer in layers), ())
+        self._for_full_batches()
+
+    def _for_full_batches(self) -> MeteredPass:
+        return self._compiled(tuple((layer.name, layer.declared_shape) for layer in self.graph.data_layers), ())
+
+    def metric_names(self) -> list[str]:
+        return self._for_full_batches().metric_names
 
     def _batches(self, step: int) -> Iterator[Sequence[Batch]]:
         layers = self.graph.data_layers

@@ -9,6 +9,7 @@ from pathlib import Path
 from netconf.config.errors import RunError
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
+from netconf.train.best import Judge, keeps_best
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.learner import Learner
 from netconf.train.schedule import Periodic
@@ -37,9 +38,15 @@ class Listener:
 
 class Loop:
     def __init__(
-        self, learner: Learner, evaluators: Sequence[Evaluator], listeners: Sequence[Listener], save: Callable[[], None]
+        self,
+        learner: Learner,
+        evaluators: Sequence[Evaluator],
+        listeners: Sequence[Listener],
+        judge: Judge,
+        save: Callable[[], Path | None],
     ) -> None:
-        self._learner, self._evaluators, self._listeners, self._save = learner, evaluators, listeners, save
+        self._learner, self._evaluators, self._listeners = learner, evaluators, listeners
+        self._judge, self._save = judge, save
         job = learner.graph.job
         self._last_step, self._checkpoints = job.train_steps, Periodic.of(job, "checkpoint")
         default_gap = min(max(job.train_steps // _DEFAULT_REPORTS, 1), _LONGEST_DEFAULT_GAP)
@@ -48,12 +55,14 @@ class Loop:
         self._unshown = Means()
         self._window: deque[Means] = deque(maxlen=job.disp_window)
         self._ends_on_schedule: bool = job.end_on_schedule
+        self._keeps_best = keeps_best(job)
         self.evaluations: dict[str, dict[str, float]] = {}
+        self.stopped_early = False
 
     def run(self, stop: StopRequest) -> None:
         self._stop = stop
         try:
-            while self._learner.step < self._last_step:
+            while self._learner.step < self._last_step and not self.stopped_early:
                 self._step()
             self._finish()
         except Interrupted:
@@ -63,9 +72,11 @@ class Loop:
     def _step(self) -> None:
         step = self._learner.step
         self._stop.check()
-        for evaluator in self._evaluators:
-            if evaluator.schedule.fires(step):
-                self._evaluate(evaluator)
+        if due := [evaluator for evaluator in self._evaluators if evaluator.schedule.fires(step)]:
+            self._evaluate_all(due)
+            self.stopped_early = self._judge.is_out_of_patience(step)
+            if self.stopped_early:
+                return
         if self._checkpoints.fires(step):
             self._checkpoint()
         self._learner.advance({})
@@ -83,9 +94,12 @@ class Loop:
         if self._ends_on_schedule and learner.graph.job.disp_freq and self._reports.fires(learner.step):
             self._window.append(last := learner.measure())
             self._announce(learner.step, last)
-        for evaluator in self._evaluators:
-            if not self._ends_on_schedule or evaluator.schedule.fires(learner.step):
-                self._evaluate(evaluator)
+        self._evaluate_all([each for each in self._evaluators if self._is_due_at_the_end(each)])
+
+    def _is_due_at_the_end(self, evaluator: Evaluator) -> bool:
+        if evaluator.schedule.fires(self._learner.step):
+            return not self.stopped_early  # which it did after this step's evaluations
+        return not self._ends_on_schedule
 
     def _collect(self) -> None:
         rows = self._learner.take_metrics()
@@ -115,6 +129,13 @@ class Loop:
             listener.on_report("train", step, learner.reported)
         self._show_text(learner.graph)
 
+    def _evaluate_all(self, evaluators: Sequence[Evaluator]) -> None:
+        for evaluator in evaluators:
+            self._evaluate(evaluator)
+        results = {evaluator.name: self.evaluations[evaluator.name] for evaluator in evaluators}
+        if self._judge.consider(self._learner.step, results) and self._keeps_best:
+            self._checkpoint()
+
     def _evaluate(self, evaluator: Evaluator) -> None:
         self._collect()
         phase, step = evaluator.name, self._learner.step
@@ -130,4 +151,6 @@ class Loop:
 
     def _checkpoint(self) -> None:
         self._collect()  # raises before diverged weights are saved
-        self._save()
+        if path := self._save():
+            for listener in self._listeners:
+                listener.on_checkpoint(path)

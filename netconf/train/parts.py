@@ -10,8 +10,9 @@ from netconf.config.section import Section
 from netconf.data.formats import open_source
 from netconf.layers.layer import Phase
 from netconf.net.graph import Graph, new_store
-from netconf.net.wiring import PHASES, has_own_data, layers_in
-from netconf.train.evaluator import Evaluator
+from netconf.net.wiring import PHASES, layers_in
+from netconf.train.epochs import epoch_steps, has_length, in_steps
+from netconf.train.evaluator import Evaluator, is_evaluated
 from netconf.train.learner import Learner
 from netconf.train.rates import rate_schedule
 
@@ -19,14 +20,16 @@ from netconf.train.rates import rate_schedule
 def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Evaluator]]:
     """The learner, and an evaluator for each net that there is data to evaluate. Their faults are listed together."""
     store, problems = new_store(job, backend), Problems()
-    evaluated = [phase for phase in PHASES if phase != "train" and _is_evaluated(job, phase)]
-    if "test" in evaluated and job.end_on_schedule and not job.test_freq:
-        evaluated.remove("test")  # no test is ever due, so its data need not be here
     evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)
     with problems.collect():
-        learner = Learner(Graph(job, "train", store))
+        graph = Graph(job, "train", store)
+        job = graph.job = in_steps(job, epoch_steps(graph))  # only the net knows how many records it has
+        learner = Learner(graph)
+    evaluated = [phase for phase in PHASES if phase != "train" and is_evaluated(job, phase)]
+    if "test" in evaluated and job.end_on_schedule and not job.test_freq:
+        evaluated.remove("test")  # no test is ever due, so its data need not be here
     for phase in evaluated:
         with problems.collect():
             evaluators[phase] = Evaluator(Graph(job, phase, store))
@@ -37,10 +40,6 @@ def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Eval
     if problems.messages:
         raise InputError(*_once_each([*_faults_in_sources(job, ["train", *evaluated]), *problems.messages]))
     return learner, evaluators
-
-
-def _is_evaluated(job: Section, phase: Phase) -> bool:
-    return has_own_data(job, phase) or (phase == "test" and job.test_without_own_data)
 
 
 def _with_test(job: Section, test: Section) -> Section:
@@ -71,7 +70,7 @@ def _once_each(messages: Iterable[str]) -> Iterable[str]:
 
 def can_be_tested(job: Section) -> bool:
     """A job that trains needs data of its own for testing. One that does not is all test."""
-    return _is_evaluated(job, "test") or not job.has("train_steps")
+    return is_evaluated(job, "test") or not has_length(job)
 
 
 def no_test_data(job: Section) -> InputError:

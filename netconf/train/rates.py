@@ -26,7 +26,9 @@ def rate_schedule(job: Section) -> Callable[[int], float]:
     conf, base, warmup = _settings(rate), rate.base_lr, max(rate.warmup, 1)
 
     def progress(step: int) -> float:
-        return min(step / (conf.steps or job.train_steps), 1)
+        if not (conf.steps or job.has("train_steps")):
+            raise job.error(f"{rate.type} cannot span epochs without the training data; write train_steps", "epochs")
+        return min(step / (conf.steps or job.train_steps or 1), 1)
 
     def cosine(step: int) -> float:
         return conf.final_lr + (base - conf.final_lr) * (1 + math.cos(math.pi * progress(step))) / 2
@@ -35,8 +37,8 @@ def rate_schedule(job: Section) -> Callable[[int], float]:
         exponent = conf.gamma * (step - conf.midpoint)
         return base * math.exp(min(exponent, 0)) / (1 + math.exp(-abs(exponent)))  # neither side overflows
 
-    if rate.type in _SPANNING_THE_RUN and not (conf.steps or job.train_steps):
-        text = f"{rate.type} needs train_steps or {_CONF_FIELDS[rate.type]} {{ steps: ... }}, found neither"
+    if rate.type in _SPANNING_THE_RUN and not (conf.steps or job.train_steps or job.has("epochs")):
+        text = f"{rate.type} needs train_steps, epochs or {_CONF_FIELDS[rate.type]} {{ steps: ... }}, found none"
         raise rate.error(text, "type")
     schedules: dict[str, Callable[[int], float]] = {
         "kFixed": lambda step: base,

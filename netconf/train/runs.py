@@ -17,7 +17,7 @@ from netconf.config.paths import expand_home
 from netconf.config.tree import printable
 from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint
 
-_RECORD = "run.json"
+JOB_COPY, _RECORD = "job.prototxt", "run.json"
 _log = logging.getLogger(__name__)
 
 
@@ -25,14 +25,14 @@ _log = logging.getLogger(__name__)
 class Run:
     folder: Path
 
-    def _record(self) -> dict:
+    def record(self) -> dict:
         with suppress(OSError, ValueError):
             return dict(json.loads((self.folder / _RECORD).read_bytes()))
         return {}
 
     def is_of(self, job_path: Path) -> bool:
         """By either path, so that the workspace may move with or without the job file."""
-        record, job_path = self._record(), job_path.resolve()
+        record, job_path = self.record(), job_path.resolve()
         return any(
             (self.folder / record[key]).resolve() == job_path for key in ("job", "relative_job") if key in record
         )
@@ -40,9 +40,22 @@ class Run:
     def describe(self, job: Job) -> None:
         path = job.path.resolve()
         record = {"job": str(path), "relative_job": os.path.relpath(path, self.folder.resolve())}
-        for name, text in (("job.prototxt", job.text), (_RECORD, json.dumps(record, indent=2))):
-            (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
-            draft.replace(self.folder / name)
+        self._write(JOB_COPY, job.text)
+        self._write(_RECORD, json.dumps(record, indent=2))
+
+    def note_status(self, status: dict) -> None:
+        with suppress(OSError):  # on a full disk, the failure worth reporting is the checkpoint's
+            self._write(_RECORD, json.dumps(self.record() | {"status": status}, indent=2))
+
+    def _write(self, name: str, text: str) -> None:
+        (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
+        draft.replace(self.folder / name)
+
+    def link_best(self, checkpoint: Path | None) -> None:
+        with suppress(OSError):  # some file systems have no links
+            (link := self.folder / "best.safetensors").unlink(missing_ok=True)
+            if checkpoint:
+                link.symlink_to(checkpoint.name)
 
     def checkpoint_path(self, step: int) -> Path:
         return self.folder / f"step-{step}.safetensors"
@@ -128,7 +141,7 @@ class Workspace:
 
     def nothing_found(self, job_path: Path) -> str:
         listing = [
-            f"\n  {run.folder.name}: {printable(str(run._record().get('job', 'an unknown job')))}, "
+            f"\n  {run.folder.name}: {printable(str(run.record().get('job', 'an unknown job')))}, "
             f"{len(run.checkpoint_steps()) or 'no'} checkpoint(s)"
             for run in self.runs()
         ]
