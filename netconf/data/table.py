@@ -1,0 +1,132 @@
+"""CSV and TSV tables as a source of records."""
+
+import logging
+import math
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from netconf.config.errors import InputError
+from netconf.config.section import Section
+from netconf.config.tree import quote
+from netconf.data.source import Source
+from netconf.data.stored import is_small, quoted
+from netconf.data.table_cells import any_number
+from netconf.data.table_choice import columns_as_fitted, columns_to_learn, layout_of
+from netconf.data.table_encoding import Encoder, label_scaling
+from netconf.data.table_fitting import fit
+from netconf.data.table_layout import find_layout
+from netconf.data.table_rows import Rows
+
+_IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_log = logging.getLogger(__name__)
+
+
+def is_table(path: Path) -> bool:
+    """Whether the file is a table, as opposed to a list of images, SINGA's bare numbers or anything else."""
+    has_the_ending = path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+    try:
+        layout = find_layout(path)
+    except InputError:
+        return has_the_ending  # so that the table's reader says what is wrong with it
+    cells = [cell.strip().lower() for cell in layout.head[-1].cells]
+    if any(word.endswith(_IMAGE_ENDINGS) for word in cells[0].split()) and len(layout.names) <= 2:
+        return False
+    has_words = layout.has_header or not all(map(any_number, filter(None, cells)))
+    return has_the_ending or (len(layout.names) > 1 and has_words and "\0" not in "".join(cells))
+
+
+class TableSource(Source):
+    """Without `fitted`, it learns the columns' encodings from the rows `training_rows(count)`."""
+
+    backend, dtype = "csv", np.float32
+
+    def __init__(
+        self,
+        path: Path,
+        conf: Section,
+        fitted: dict | None = None,
+        training_rows: Callable[[int], np.ndarray] = np.arange,
+    ) -> None:
+        self.name, layout = quoted(path), layout_of(path, conf, fitted)
+        if fitted:
+            wanted = fitted["labels"] if conf.has_label else []
+            columns, label_count = columns_as_fitted(layout, conf, fitted, wanted + fitted["inputs"]), len(wanted)
+        else:
+            labels, inputs = columns_to_learn(layout, conf)
+            columns, label_count = labels + inputs, len(labels)
+        insisted = {column.index for column in columns if column.kind}
+        self._rows = Rows(layout, columns, label_count, fitted["mark"] if fitted else None)
+        self.count = self._rows.count
+        self._report_unlabelled()
+        if not fitted:
+            fitted = fit(self._rows, label_count, insisted, training_rows(self.count), conf.table)
+            for name, reason in fitted["left_out"].items():
+                _log.warning("Leaving out column %s of %s: it %s.", quote(name), self.name, reason)
+        self.fitted, self.class_names = fitted, fitted["classes"]
+        self._encoder = Encoder(self._rows, fitted)
+        self.shape = _record_shape(conf, self._encoder.width, self.name)
+        self.label_shape = None if not label_count else () if label_count == 1 else (label_count,)
+        self.streamed = not is_small(4 * self.count * self._encoder.width)
+
+    def _report_unlabelled(self) -> None:
+        rows = self._rows
+        if not rows.count:
+            names = " and ".join(quote(column.name) for column in rows.columns[:1])
+            raise InputError(f"{self.name}: expected labels in column {names}, found no row with them")
+        if rows.incomplete:
+            text = "Leaving out %d of the rows of %s, which have no label. The first is on line %d."
+            _log.warning(text, rows.incomplete, self.name, rows.first_incomplete)
+
+    def load(self) -> None:
+        _ = self.labels, self._records
+
+    @cached_property
+    def _records(self) -> np.ndarray | None:
+        return None if self.streamed else self._encoder.all_records()
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        kept = self._records
+        records = self._encoder.records(self._rows.take(indices)) if kept is None else kept.take(indices, axis=0)
+        return records.reshape(-1, *self.shape)
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        return None if self.label_shape is None else self._encoder.all_labels()
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.count}-{self._rows.checksum:08x}"
+
+    def record_name(self, number: int) -> str:
+        return f"{self._rows.layout.path}:{self._rows.line(number)}"
+
+
+def encode_table(path: Path, conf: Section, fitted: dict) -> np.ndarray:
+    """Every row as a record, whether or not the table has labels."""
+    return encode_named_rows(path, conf, fitted)[0]
+
+
+def encode_named_rows(path: Path, conf: Section, fitted: dict) -> tuple[np.ndarray, list[str]]:
+    """The records of `encode_table`, and the file and line of each."""
+    layout = layout_of(path, conf, fitted)
+    rows = Rows(layout, columns_as_fitted(layout, conf, fitted, fitted["inputs"]), mark=fitted["mark"])
+    records = Encoder(rows, fitted).all_records()
+    names = [f"{path}:{line}" for _, block in rows.blocks() for line in block[:, -1].astype(int).tolist()]
+    return records.reshape(-1, *_record_shape(conf, records.shape[1], quoted(path))), names
+
+
+def decode_targets(outputs: np.ndarray, fitted: dict) -> np.ndarray:
+    """A net's outputs in the units of the label columns. Any other outputs stay as they are."""
+    if fitted["classes"] or math.prod(outputs.shape[1:]) != len(fitted["labels"]):
+        return outputs
+    mean, std = label_scaling(fitted)
+    return (outputs.reshape(-1, len(mean)) * std + mean).reshape(outputs.shape)
+
+
+def _record_shape(conf: Section, width: int, name: str) -> tuple[int, ...]:
+    if conf.shape and (size := math.prod(conf.shape)) != width:
+        raise InputError(f"shape {conf.shape} does not fit {name}: expected {size:,} inputs in a row, found {width:,}")
+    return tuple(conf.shape) or (width,)
