@@ -100,7 +100,8 @@ def with_checkpoint(opened: Opened, checkpoint: Weights) -> Opened:
     if (progress := checkpoint.progress) and not opened.checkpoint:
         # Once a run has reached the end that `--steps` gave it, going on means going to the job's own end.
         end = f"train_steps={progress.step}"
-        spent = [end] if end in progress.overrides and job.conf.train_steps > progress.step else []
+        goes_on = job.conf.train_steps > progress.step if job.conf.has("train_steps") else job.conf.has("epochs")
+        spent = [end] if end in progress.overrides and goes_on else []
         if kept := _still_holding(progress.overrides, [*spent, *job.overrides]):
             logging.getLogger(__name__).info("Keeping the run's settings: %s", printable(", ".join(kept)))
             job = _read_job(job.path, [*kept, *job.overrides], opened.level, opened.stages)

@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from netconf.api.file_kinds import describe_file
+from netconf.api.hub import fetch, is_hub_address
 from netconf.api.opening import Opened, PathLike, as_list, as_path, with_newest_run
+from netconf.api.plain_weights import PlainWeights
 from netconf.config.errors import InputError, Problems, suggest
+from netconf.config.job import Job
 from netconf.config.paths import exists, suggest_file
 from netconf.config.tree import printable, quote
 from netconf.interop.caffe.weights import Caffemodel, is_caffemodel
@@ -29,7 +32,7 @@ def open_weights(path: Path) -> Weights:
     if not exists(path):
         raise InputError(f"{name}: no such file{suggest_file([path])}")
     if is_safetensors(path):
-        return Checkpoint(path)
+        return checkpoint if (checkpoint := Checkpoint(path)).progress else PlainWeights(path)
     if is_singa_checkpoint(path):
         return SingaCheckpoint(path)
     if is_caffemodel(path):
@@ -38,16 +41,33 @@ def open_weights(path: Path) -> Weights:
     raise InputError(f"{name}: expected {expected}, found {describe_file(path)}")
 
 
+def _open_from_hub(address: str) -> Weights:
+    weights = open_weights(fetch(address))
+    weights.name = printable(address)
+    return weights
+
+
+def _open_starting_weights(job: Job, index: int) -> Weights:
+    if not is_hub_address(address := job.conf.checkpoint_path[index]):
+        return open_weights(find_checkpoint(job, index))
+    try:
+        return _open_from_hub(address)
+    except InputError as error:
+        raise job.conf.error(str(error), "checkpoint_path", index) from None
+
+
 def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
     """The files given, else the checkpoint that the job came with, else its `checkpoint_path`."""
     if given := as_list(weights):
-        return [open_weights(as_path(path, "weights")) for path in given]
+        return [
+            _open_from_hub(each) if is_hub_address(each) else open_weights(as_path(each, "weights")) for each in given
+        ]
     if opened.checkpoint:
         return [opened.checkpoint]
     files, problems = [], Problems()
     for i in range(len(opened.job.conf.checkpoint_path)):
         with problems.collect():
-            files.append(open_weights(find_checkpoint(opened.job, i)))
+            files.append(_open_starting_weights(opened.job, i))
     problems.raise_any()
     return files
 
@@ -75,6 +95,9 @@ def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] 
     layers = [layer.name for layer in graph.layers]
     for name in set(fresh).difference(layers):
         raise InputError(f"--fresh: no layer is named {name!r}{suggest(name, layers)}")
+    for file in files:
+        if isinstance(file, PlainWeights):
+            file.drop_wrappers(set(graph.params))
     _check_any_match(graph, files)
     missing = dict.fromkeys(graph.owners)
     for file in files:

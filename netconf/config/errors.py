@@ -1,8 +1,11 @@
 """The errors that a user can cause, and the helpers that word them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_USE_OF_A_BLOCK = re.compile(r"(?<=\d), in block .*?: layer '.*?': ")
 
 
 class Error(Exception):
@@ -25,17 +28,21 @@ class RunError(Error):
 
 
 class Problems:
-    """Gathers independent input errors, so that the user sees them all at once."""
+    """Gathers independent input errors, so that the user sees them all at once.
+
+    A fault in a block's definition is kept once, however many times the block is used.
+    """
 
     def __init__(self) -> None:
-        self._messages: dict[str, None] = {}
+        self._messages: dict[str, str] = {}
 
     @property
     def messages(self) -> list[str]:
-        return list(self._messages)
+        return list(self._messages.values())
 
     def add(self, error: InputError) -> None:
-        self._messages.update(dict.fromkeys(error.problems))
+        for problem in error.problems:
+            self._messages.setdefault(_USE_OF_A_BLOCK.sub(": ", problem, count=1), problem)
 
     @contextmanager
     def collect(self) -> Iterator[None]:
@@ -46,7 +53,12 @@ class Problems:
 
     def raise_any(self) -> None:
         if self._messages:
-            raise InputError(*self._messages)
+            raise InputError(*self.messages)
+
+
+def within_block(origin: str, block: str, use_origin: str) -> str:
+    """The origin of what a block's definition has at `origin`, in the copy that one use makes."""
+    return f"{origin}, in block {block} used at {use_origin}"
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

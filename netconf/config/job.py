@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from netconf.config.blocks import Expansion
+from netconf.config.bypass import bypass_disabled_layers
 from netconf.config.errors import InputError, Problems
-from netconf.config.overrides import apply_override
+from netconf.config.free_fields import has_free_fields
+from netconf.config.overrides import apply_override, can_apply
 from netconf.config.paths import expand_home, suggest_file
 from netconf.config.reader import fill_message
 from netconf.config.schema import message_class
@@ -28,12 +32,18 @@ class Job:
 
     @property
     def text(self) -> str:
-        """The job as it runs, with the overrides applied."""
+        """The job as it runs, with the overrides applied and the blocks expanded."""
         return job_text(self.conf.message)
 
 
 def job_text(message: Message) -> str:
-    return text_format.MessageToString(message, as_utf8=True, use_short_repeated_primitives=True)
+    return text_format.MessageToString(
+        message, as_utf8=True, use_short_repeated_primitives=True, message_formatter=_format_free_fields
+    )
+
+
+def _format_free_fields(message: Any, indent: int, as_one_line: bool) -> str | None:
+    return message.text if has_free_fields(message.DESCRIPTOR) else None
 
 
 def load_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
@@ -58,13 +68,27 @@ def build_job(tree: Block, path: Path, overrides: Sequence[str] = (), foreign: S
         text = "this job has the layout of an older SINGA; expected the fields of 0.3, with no model { } round them"
         raise InputError(f"{tree.blocks('model')[0].origin}: unknown field 'model': {text}")
     message, problems = message_class("JobProto")(), Problems()
-    for override in overrides:
-        with problems.collect():
-            apply_override(tree, override)
     with problems.collect():
+        _flatten(tree, overrides, problems)
         fill_message(message, tree)
     problems.raise_any()
     return Job(Section(message, tree, Place(), path.absolute().parent), path, tuple(overrides), foreign)
+
+
+def _flatten(tree: Block, overrides: Sequence[str], problems: Problems) -> None:
+    """Leaves only plain layers. Each override is applied as soon as the layer that it names is there."""
+    expansion, is_flat = Expansion(tree), False
+    while overrides or not is_flat:
+        waiting = []
+        for override in overrides:
+            if is_flat or can_apply(tree, override):
+                with problems.collect():
+                    apply_override(tree, override)
+            else:
+                waiting.append(override)
+        overrides, is_flat = waiting, not expansion.expand_one_level()
+    for net in tree.blocks("neuralnet"):
+        bypass_disabled_layers(net)
 
 
 def _read_text(path: Path) -> str:

@@ -1,9 +1,12 @@
 """Applies `--set PATH=VALUE` to a job's tree, so that the result is checked exactly as a file is."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from netconf.config.errors import InputError, suggest
+from netconf.config.free_fields import has_free_fields
+from netconf.config.layer_trees import phases_of
 from netconf.config.reader import describe_unknown_field, field_homes
 from netconf.config.rules import needed_fields
 from netconf.config.schema import message_class
@@ -27,24 +30,46 @@ def apply_override(job: Block, override: str) -> None:
         _assign(layer, _LAYER, Place(layer), path, text, origin)
     else:
         _assign(job, _JOB, Place(), path, text, origin)
+        if path == "epochs":
+            job.replace(Entry(origin, "train_steps", []))  # which would win
+
+
+def can_apply(job: Block, override: str) -> bool:
+    """Whether the path is a field of the job, or of a layer that is there now. Expanding a block adds layers."""
+    path, layers = override_path(override), _layers_by_name(job)
+    return _is_path(path, _JOB) or any(_names(head, layers) and _is_path(rest, _LAYER) for head, rest in _splits(path))
 
 
 def override_path(override: str) -> str:
     return override.partition("=")[0].strip()
 
 
-def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
-    """The layer that the path starts with and the rest of the path, or None if it starts with a field of the job."""
+def _layers_by_name(job: Block) -> dict[str, list[Block]]:
     layers: dict[str, list[Block]] = {}
     for net in job.blocks("neuralnet"):
         for layer in net.blocks("layer"):
             for name in layer.texts("name"):
                 layers.setdefault(name, []).append(layer)
+    return layers
 
-    # A layer's name may hold dots, so any dot may be the one that ends it.
+
+def _splits(path: str) -> list[tuple[str, str]]:
+    """A layer's name may hold dots, so any dot may be the one that ends it."""
     splits = [(path[: dot.start()], path[dot.end() :]) for dot in re.finditer(r"\.", path)]
-    splits = [(head, rest) for head, rest in splits if _STEP.fullmatch(rest.partition(".")[0])] or splits
-    matches = [(head, rest) for head, rest in splits if head in layers or head.rpartition("@")[0] in layers]
+    return [(head, rest) for head, rest in splits if _STEP.fullmatch(rest.partition(".")[0])] or splits
+
+
+def _names(selector: str, layers: dict[str, list[Block]]) -> bool:
+    return selector in layers or selector.rpartition("@")[0] in layers
+
+
+def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
+    """The layer that the path starts with and the rest of the path, or None if it starts with a field of the job."""
+    layers, splits = _layers_by_name(job), _splits(path)
+    matches = [(head, rest) for head, rest in splits if _names(head, layers)]
+    if any(_is_path(rest, _LAYER) for _, rest in splits):  # then a misspelt layer of a block is not the use's field
+        inner = tuple(name for name in layers if "." in name)
+        matches = [(h, r) for h, r in matches if _is_path(r, _LAYER) or not any(n.startswith(f"{h}.") for n in inner)]
     readings = [(head, rest) for head, rest in matches if _is_path(rest, _LAYER)]
     if len(readings) + _is_path(path, _JOB) > 1:
         raise InputError(f"{origin}: the path is ambiguous; name the layer by its position, as in neuralnet.layer[0]")
@@ -62,6 +87,8 @@ def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
 
 def _is_path(path: str, descriptor: Any) -> bool:
     for step in path.split("."):
+        if descriptor and has_free_fields(descriptor):
+            return True
         field = descriptor and descriptor.fields_by_name.get(step.partition("[")[0])
         if not field:
             return False
@@ -92,11 +119,15 @@ def _pick_layer(layers: dict[str, list[Block]], selector: str, origin: str) -> B
 
 
 def _is_in_phase(layer: Block, phase: str) -> bool:
-    included = layer.texts("include")
-    return _PHASES[phase] in included if included else _PHASES[phase] not in layer.texts("exclude")
+    return _PHASES[phase] in phases_of(layer)
 
 
 def _assign(block: Block, descriptor: Any, place: Place, path: str, text: str, origin: str) -> None:
+    if has_free_fields(descriptor):
+        if not path.isidentifier():
+            raise place.error(origin, f"expected a field's name, found {quote(path)}")
+        block.replace(Entry(origin, path, _read_free_values(text, origin)))
+        return
     step, dot, rest = path.partition(".")
     field, index = _read_step(step, descriptor, place, origin)
     values = block.values(field.name)
@@ -135,6 +166,14 @@ def _grow(values: list[Scalar | Block], field: Any, index: int, place: Place, or
     if index > len(values) + (_MAX_SKIPPED_ENTRIES if may_skip else 0):
         raise place.error(origin, f"index {index} is past the end of a list of {len(values)}", field.name)
     return values + [Block(origin) for _ in range(len(values), index + 1)]
+
+
+def _read_free_values(text: str, origin: str) -> list[Scalar | Block]:
+    """The field's type is not known yet, so what is no value in a job's syntax is a string, such as a path."""
+    if "#" not in text or text.startswith(("[", "{", '"', "'")):
+        with suppress(InputError):
+            return parse_values(text, origin)
+    return [Scalar(origin, text, quoted=None)]
 
 
 def _read_values(text: str, field: Any, origin: str) -> list[Scalar | Block]:

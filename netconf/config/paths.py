@@ -11,6 +11,12 @@ from netconf.config.tree import quote
 exists = os.path.exists  # Unlike Path.exists, it does not raise for an overlong name or an unreadable folder.
 
 
+def bundled_file(name: str) -> Path | None:
+    """The file that `netconf://folder/file` names, among those that are installed with netconf."""
+    scheme, _, rest = name.partition("://")
+    return Path(__file__).parent.parent / "data" / rest if scheme == "netconf" and rest else None
+
+
 def expand_home(path: str | Path) -> Path:
     try:
         return Path(path).expanduser()

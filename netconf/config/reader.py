@@ -7,7 +7,8 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from netconf.config.errors import InputError, suggest
+from netconf.config.errors import InputError, Problems, suggest
+from netconf.config.free_fields import free_text, has_free_fields
 from netconf.config.rules import needed_fields, rule_of
 from netconf.config.scalars import BadValue, convert, describe_type
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
@@ -15,9 +16,12 @@ from netconf.config.tree import Block, Entry, Place, Scalar, quote
 MAX_PROBLEMS = 200
 
 
-def fill_message(message: Any, tree: Block) -> None:
-    errors = islice(_fill(message, tree, Place(), message.DESCRIPTOR), MAX_PROBLEMS + 1)
-    problems = [str(error) for error in errors]
+def fill_message(message: Any, tree: Block, place: Place | None = None) -> None:
+    """`place` is where `tree` lies, if it is not a whole file."""
+    found = Problems()
+    for error in islice(_fill(message, tree, place or Place(), message.DESCRIPTOR), MAX_PROBLEMS + 1):
+        found.add(error)
+    problems = found.messages
     if len(problems) > MAX_PROBLEMS:
         problems[-1] = f"{tree.origin}: there are more problems than these {MAX_PROBLEMS}"
     if problems:
@@ -39,6 +43,10 @@ def describe_unknown_field(name: str, descriptor: Any, root: Any) -> str:
 
 def _fill(message: Any, block: Block, place: Place, root: Any) -> Iterator[InputError]:
     descriptor = message.DESCRIPTOR
+    if has_free_fields(descriptor):  # whoever reads them checks them
+        if block.entries:
+            message.text = free_text(block)
+        return
     counts: Counter[str] = Counter()
     for entry in block.entries:
         field = descriptor.fields_by_name.get(entry.name)
@@ -102,7 +110,7 @@ def field_homes(top: Any) -> dict[str, list[str]]:
     homes: dict[str, list[str]] = {}
     queue, seen = [("", top)], {top}
     for path, descriptor in queue:
-        for field in descriptor.fields:
+        for field in () if has_free_fields(descriptor) else descriptor.fields:
             homes.setdefault(field.name, []).append(path or "the top level")
             if field.message_type and field.message_type not in seen and not rule_of(field).unbuilt:
                 seen.add(field.message_type)

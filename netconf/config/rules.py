@@ -34,7 +34,8 @@ class Rule:
 def rule_of(field: Any) -> Rule:
     options = _read_options(field, field.file.pool)
     bounds = {kind: options[kind] for kind in _BOUNDS if kind in options}
-    return Rule(options.get("needed", False), options.get("unbuilt", False), options.get("unbuilt_above"), bounds)
+    needed = options.get("needed", field.is_required)
+    return Rule(needed, options.get("unbuilt", False), options.get("unbuilt_above"), bounds)
 
 
 @cache

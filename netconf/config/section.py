@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.text_format import ParseFloat
 
 from netconf.config.errors import InputError
-from netconf.config.paths import exists, expand_home, suggest_file
+from netconf.config.paths import bundled_file, exists, expand_home, suggest_file
 from netconf.config.schema import message_class
 from netconf.config.tree import Block, Place, quote
 
@@ -76,7 +76,7 @@ class Section:
         name = value[index] if value and isinstance(value, list) else value
         if not name:
             raise self.error("expected a path, found nothing", field, index)
-        path = expand_home(name)
+        path = bundled_file(name) or expand_home(name)
         candidates = [path, self._job_folder / path]
         if found := next(filter(exists, candidates), None):
             return found

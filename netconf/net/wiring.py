@@ -31,7 +31,7 @@ def has_own_data(job: Section, phase: Phase) -> bool:
     training = set(layers_in(job, "train"))
     classes = {spec: layer_classes().get(spec.type, Layer) for spec in job.neuralnet.layer}
     data = [spec for spec in layers_in(job, phase) if issubclass(classes[spec], RecordInput | RNNDummy)]
-    if phase == "test" and not job.has("train_steps") and job.test_steps:
+    if phase == "test" and not (job.has("train_steps") or job.has("epochs")) and job.test_steps:
         return bool(data)
     # `exclude: kTrain` marks test data; it means validation data too only if the job asks for validation.
     asked = phase == "test" or job.validate_steps or job.validate_freq
