@@ -1,37 +1,66 @@
 """Tells a source's back end from its content."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from netconf.config.errors import InputError
-from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC
+from netconf.data.cifar import is_cifar
+from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC, open_idx
+from netconf.data.image_list import names_an_image
 from netconf.data.kvfile import SHARD_NAME
 from netconf.data.leveldb import INDEX_NAME
 from netconf.data.lmdb import DATABASE_NAME
 from netconf.data.stored import quoted, reading
+from netconf.data.table import is_table
 
 _BACKEND_BY_MAGIC = {
     **dict.fromkeys([GZIP_MAGIC, *DTYPE_BY_MAGIC], "idx"),
     b"PK\x03\x04": "npz",
     b"PK\x05\x06": "npz",
+    b"\x93NUMPY": "npy",
     b"\x89HDF": "hdf5",
 }
 _BACKEND_BY_MEMBER = {SHARD_NAME: "kvfile", DATABASE_NAME: "lmdb", INDEX_NAME: "leveldb"}
+_NAMES_HDF5 = re.compile(r"(?i)\S+\.(h5|hdf5?)(\s|$)").match
+TEXT_BACKENDS = ("images", "hdf5", "csv", "textfile")  # those that read a text file
 
 
 def detect_backend(path: Path) -> str | None:
     """None if the content is like that of no back end."""
     with reading(quoted(path)):
         if path.is_dir():
-            return next((backend for name, backend in _BACKEND_BY_MEMBER.items() if (path / name).exists()), None)
+            known = (backend for name, backend in _BACKEND_BY_MEMBER.items() if (path / name).exists())
+            return next(known, None) or ("cifar" if is_cifar(path) else "images")
         with path.open("rb") as file:
-            start = file.read(512)
+            start = file.read(4096)
     if not start:
         raise InputError(f"{quoted(path)} is empty: expected at least one record")
-    if start.startswith(b"\x93NUMPY"):
-        raise InputError(f"{quoted(path)} is a lone npy array; save it with numpy.savez(file, data=..., label=...)")
+    if is_cifar(path) and not is_text(start) and not _is_idx(path):  # its first pixels may look like anything
+        return "cifar"
     if start[2:8] == bytes(6):  # the 64-bit length of a short key
         return "kvfile"
     for magic, backend in _BACKEND_BY_MAGIC.items():
         if start.startswith(magic):
             return backend
-    return None if b"\0" in start else "textfile"
+    return _of_text(path, start) if is_text(start) else None
+
+
+def is_text(start: bytes) -> bool:
+    """UTF-16 counts, so that its reader can say what is wrong with it."""
+    return start.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", start)
+
+
+def _is_idx(path: Path) -> bool:
+    with suppress(InputError):
+        return bool(open_idx(path))
+    return False
+
+
+def _of_text(path: Path, start: bytes) -> str:
+    lines = [line.strip() for line in start.decode("utf-8-sig", "replace").splitlines() if line.strip()][:10]
+    if any(map(names_an_image, lines)):
+        return "images"
+    if lines and _NAMES_HDF5(lines[0]):
+        return "hdf5"
+    return "csv" if is_table(path) else "textfile"

@@ -1,7 +1,6 @@
 """Reads and writes HDF5 files, whose arrays have a row for each record."""
 
 import math
-import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,11 +11,8 @@ import numpy as np
 
 from netconf.config.errors import InputError
 from netconf.data.listing import find_listed
-from netconf.data.source import Batch, Source
+from netconf.data.source import FINGERPRINTED_RECORDS, Batch, Source, fingerprint_of
 from netconf.data.stored import is_small, quoted, read_lines, shape_text
-
-_LABELS = "label"
-_FINGERPRINTED_RECORDS = 64
 
 
 class Hdf5Source(Source):
@@ -24,11 +20,14 @@ class Hdf5Source(Source):
 
     backend, dtype = "hdf5", np.float32
 
-    def __init__(self, path: Path, array: str, has_label: bool, parallel: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: Path, array: str, has_label: bool, parallel: Sequence[str] = (), label_array: str = ""
+    ) -> None:
+        """Without `label_array`, the labels are the array "label", if there is one."""
         self.name, files = f"array {array!r} of {quoted(path)}", _files_in(path)
         with _opened(files[0]) as first:
-            has_label = has_label and array != _LABELS and _LABELS in first
-        names = [array, *[_LABELS] * has_label]
+            has_label = has_label and bool(label_array or (array != "label" and "label" in first))
+        names = [array, *[label_array or "label"] * has_label]
         shapes = [_shapes_in(file, [*names, *parallel]) for file in files]
         self._records, *labels = (_Rows(name, files, [each[name] for each in shapes]) for name in names)
         self._labels = labels[0] if labels else None
@@ -58,8 +57,8 @@ class Hdf5Source(Source):
 
     @cached_property
     def fingerprint(self) -> str:
-        arrays = self.batch(np.arange(min(self.count, _FINGERPRINTED_RECORDS) if self.streamed else self.count), 0)
-        return "-".join([str(self.count), *(f"{zlib.crc32(each.data):08x}" for each in arrays if each is not None)])
+        arrays = self.batch(np.arange(min(self.count, FINGERPRINTED_RECORDS) if self.streamed else self.count), 0)
+        return fingerprint_of(self.count, arrays)
 
 
 class _Rows:

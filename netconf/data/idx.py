@@ -2,13 +2,16 @@
 
 import gzip
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
 
 from netconf.config.errors import InputError
-from netconf.data.stored import StoredArray, byte_count, check_size, quoted, read_values, reading, size_error
+from netconf.data.rows import array_in_stream
+from netconf.data.stored import StoredArray, byte_count, check_size, quoted, reading, size_error
 
 GZIP_MAGIC = b"\x1f\x8b"
 DTYPE_BY_MAGIC = {
@@ -27,17 +30,18 @@ def open_idx(path: Path) -> StoredArray:
     with reading(name), _open(path) as stream:
         shape, dtype = _read_header(stream, name)
         start, file_size = stream.tell(), path.stat().st_size
-        if not isinstance(stream, gzip.GzipFile):
+        if not (packed := isinstance(stream, gzip.GzipFile)):
             check_size(name, shape, dtype, file_size - start)
         elif byte_count(shape, dtype) > file_size * _BEST_GZIP_RATIO:
             raise size_error(name, shape, dtype, "is cut off", f"only {file_size:,} compressed bytes")
 
-    def read() -> np.ndarray:
+    @contextmanager
+    def values() -> Iterator[BufferedIOBase]:
         with reading(name), _open(path) as stream:
             stream.seek(start)
-            return read_values(stream, name, shape, dtype)
+            yield stream
 
-    return StoredArray(name, shape, dtype, read)
+    return array_in_stream(name, shape, dtype, values, None if packed else (path, start))
 
 
 def _open(path: Path) -> BufferedIOBase:

@@ -1,59 +1,79 @@
-"""Reads a list of images: on each line a path, a space and a whole label."""
+"""Reads a list of images: on each line a path, and then a class, one or more numbers, or a label image."""
 
+import csv
 import re
-import zlib
-from collections.abc import Sequence
-from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
-import numpy as np
-
 from netconf.config.errors import InputError
-from netconf.data.images import Decoding
-from netconf.data.listing import find_listed
-from netconf.data.stored import quoted, read_lines, reading
-from netconf.data.streamed import Crop, Record, StreamedSource, on_threads
+from netconf.config.paths import exists
+from netconf.data.listing import IMAGE_ENDING, Listing, has_image_ending, some_of
+from netconf.data.stored import quoted, read_lines
 
-_LABELLED = re.compile(r"(.*\S)[ \t]+([-+]?[0-9]{1,10})(?:\.0*)?")
+_SEPARATORS = ",;|\t"
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+are_numbers = re.compile(rf"{_NUMBER}(?: {_NUMBER})*").fullmatch
+_FORMS = [  # a path may hold spaces and commas, so it is its ending that ends it
+    re.compile(rf"""(?P<quote>["'])(?P<path>.+?)(?P=quote)(?P<gap>\s*[{_SEPARATORS}]\s*|\s+|$)(?P<rest>.*)"""),
+    re.compile(rf"(?P<path>.*{IMAGE_ENDING})(?P<gap>\s*[{_SEPARATORS}]\s*|\s+)(?P<rest>.+)"),
+    re.compile(rf"(?P<path>.*{IMAGE_ENDING})(?P<gap>)(?P<rest>)"),
+    re.compile(rf"(?P<path>.*\S)(?P<gap>[ \t]+)(?P<rest>{_NUMBER})"),
+]
+_NO_VALUE = re.compile(r"(?i)|n/a|#n/a|nan|null|-?inf|\?|-")
+_MISWRITTEN_NUMBER = re.compile(r"(?i)na|none|[-+−]?[0-9]*[.,][0-9.,]+|−[0-9]+")  # noqa: RUF001
+names_an_image = re.compile(rf"""[^{_SEPARATORS}]*{IMAGE_ENDING}["']?(?:[\s{_SEPARATORS}]|$)""").match
+_LONGEST_LINE = 1 << 16
 
 
-class ImageList(StreamedSource):
-    backend = "images"
+def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
+    stripped = ((number, line.strip().rstrip(_SEPARATORS + " ")) for number, line in read_lines(path).items())
+    lines = {number: line for number, line in stripped if line and not line.startswith("# ")}
+    for number in (number for number, line in lines.items() if len(line) > _LONGEST_LINE):
+        raise InputError(f"line {number} of {quoted(path)}: expected at most {_LONGEST_LINE:,} characters, found more")
+    heading = [lines.pop(number) for number in _heading(path, prefix, lines)]
+    if not lines:
+        raise InputError(f"{quoted(path)} is empty: expected at least one image")
+    names, fields = zip(*map(_split, lines.values()))
+    notes = [f"Passing over the heading of {quoted(path)}: {some_of(heading)}"] * bool(heading)
+    listing = Listing(path, [prefix + name for name in names], lines=list(lines), notes=notes)
+    if not has_label:
+        return listing
+    labels = [_label(each, f"line {number} of {quoted(path)}", lines[number]) for number, each in zip(lines, fields)]
+    if all(map(has_image_ending, labels)):
+        return listing._replace(label_files=[prefix + label for label in labels])
+    if any(map(are_numbers, labels)):
+        for number, label in zip(lines, labels):
+            if _MISWRITTEN_NUMBER.fullmatch(label) and not are_numbers(label):
+                raise InputError(f"line {number} of {quoted(path)}: expected a number such as -2.5, found {label!r}")
+    return listing._replace(labels=labels)
 
-    def __init__(self, path: Path, prefix: str, has_label: bool, decoding: Decoding, crop: Crop | None) -> None:
-        self.name, self._path, self._prefix, self._decoding = quoted(path), path, prefix, decoding
-        lines = read_lines(path)
-        if not lines:
-            raise InputError(f"{self.name} is empty: expected at least one image")
-        self.count, self._line_numbers = len(lines), list(lines)
-        self._files, labels = zip(*(self._split(number, line.strip(), has_label) for number, line in lines.items()))
-        self._labels = np.array(labels, np.float32)
-        super().__init__(has_label, crop)
 
-    def _split(self, number: int, line: str, has_label: bool) -> tuple[str, int]:
-        if match := _LABELLED.fullmatch(line):
-            return match[1], int(match[2])
-        if has_label:
-            expected = "a path, a space and a whole label"
-            raise InputError(f"line {number} of {self.name}: expected {expected}, found {line[:200]!r}")
-        return line, 0
+def _heading(path: Path, prefix: str, lines: dict[int, str]) -> list[int]:
+    """The numbers of the lines before the first that names a file, such as a title and the names of the columns."""
 
-    def describe(self, number: int) -> str:
-        return f"{self._prefix + self._files[number]!r} (line {self._line_numbers[number]} of {self.name})"
+    def is_heading(number: int) -> bool:
+        name = prefix + _split(lines[number])[0]
+        return not (re.search(IMAGE_ENDING, lines[number]) or exists(name) or exists(path.parent / name))
 
-    def records(self, numbers: Sequence[int]) -> list[Record]:
-        return on_threads(self._record, numbers)
+    numbers = list(takewhile(is_heading, list(lines)[:10]))
+    return numbers if len(numbers) < min(len(lines), 10) else []
 
-    def _record(self, number: int) -> Record:
-        path = find_listed(self._prefix + self._files[number], self._path, self._line_numbers[number])
-        with reading(name := self.describe(number)):
-            content = path.read_bytes()
-        return Record(self._decoding.pixels(content, name), self._labels[number])
 
-    @property
-    def labels(self) -> np.ndarray | None:
-        return None if self.label_shape is None else self._labels
+def _split(line: str) -> tuple[str, list[str]]:
+    """The path, and the fields after it."""
+    if not (match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None)):
+        return line, []
+    if separator := next((each for each in _SEPARATORS if each in match["gap"]), None):
+        fields = next(csv.reader([match["rest"]], delimiter=separator, skipinitialspace=True), [])
+    else:
+        fields = [match["rest"].strip('"')]
+    return match["path"], [" ".join(field.split()) for field in fields]
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return f"{self.count}-{zlib.crc32(' '.join(self._files).encode()):08x}-{zlib.crc32(self._labels.data):08x}"
+
+def _label(fields: list[str], place: str, line: str) -> str:
+    label = " ".join(fields)
+    if not fields or any(map(_NO_VALUE.fullmatch, fields)) or (fields[1:] and not are_numbers(label)):
+        expected = "a path and then a class, numbers or a label image"
+        advice = "" if label else "; write has_label: false if there are no labels"
+        raise InputError(f"{place}: expected {expected}, found {line[:200]!r}{advice}")
+    return label

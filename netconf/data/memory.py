@@ -1,15 +1,15 @@
-"""A source that validates its arrays and keeps them in memory."""
+"""Sources that validate their arrays, and keep them in memory or else read them a batch at a time."""
 
 import math
-import zlib
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import psutil
 
 from netconf.config.errors import InputError
-from netconf.data.source import Source
-from netconf.data.stored import Contents, StoredArray, byte_count, shape_text
+from netconf.data.source import FINGERPRINTED_RECORDS, Batch, Source, fingerprint_of
+from netconf.data.stored import Contents, StoredArray, byte_count, is_small, shape_text
 
 _MAX_RANK = 8
 _COLOUR_CHANNELS = (3, 4)
@@ -45,8 +45,7 @@ class MemorySource(Source):
 
     @cached_property
     def fingerprint(self) -> str:
-        checksums = [f"{zlib.crc32(array.data):08x}" for array in self._arrays() if array is not None]
-        return "-".join([str(self.count), *checksums])
+        return fingerprint_of(self.count, self._arrays())
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray | None]:
         if self._loaded is None:
@@ -57,6 +56,42 @@ class MemorySource(Source):
                 labels = _load(stored_labels, np.float32, "label").reshape(self.count, *self.label_shape)
             self._loaded = records, labels
         return self._loaded
+
+
+class _LargeArrays(MemorySource):
+    """Keeps only the labels, if those are small."""
+
+    streamed = True
+
+    def load(self) -> None:
+        self.batch(np.arange(1), 0)
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        return _take(self._contents.records, indices, self.dtype, "record").reshape(-1, *self.shape)
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        if (stored := self._contents.labels) is None or _is_streamed(stored):
+            return None
+        return _load(stored, np.float32, "label").reshape(-1, *self.label_shape or ())
+
+    def batch(self, indices: np.ndarray, position: int) -> Batch:
+        if (stored := self._contents.labels) is None or self.labels is not None:
+            return super().batch(indices, position)
+        labels = _take(stored, indices, np.float32, "label")
+        return Batch(self.read(indices), labels.reshape(-1, *self.label_shape or ()))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.count, self.batch(np.arange(min(self.count, FINGERPRINTED_RECORDS)), 0))
+
+
+def open_arrays(backend: str, contents: Contents, shape: tuple[int, ...] = ()) -> Source:
+    return (_LargeArrays if _is_streamed(contents.records) else MemorySource)(backend, contents, shape)
+
+
+def _is_streamed(array: StoredArray) -> bool:
+    return array.take is not None and not is_small(byte_count(array.shape, array.dtype))
 
 
 def _check_header(array: StoredArray) -> None:
@@ -107,16 +142,25 @@ def _load(array: StoredArray, dtype: type[np.generic], item: str) -> np.ndarray:
     if needed > (memory := psutil.virtual_memory().total):
         raise InputError(f"{too_large}, and this machine has {memory / 1e9:,.1f} GB")
     try:
-        stored = array.read().reshape(array.shape[0], -1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = np.ascontiguousarray(stored, dtype)
+        return _converted(array.read(), dtype, range(array.shape[0]), item, array.name)
     except MemoryError as error:
         raise InputError(f"{too_large}, which is more than is free") from error
+
+
+def _take(array: StoredArray, indices: np.ndarray, dtype: type[np.generic], item: str) -> np.ndarray:
+    assert array.take
+    return _converted(array.take(indices), dtype, indices.tolist(), item, array.name)
+
+
+def _converted(stored: np.ndarray, dtype: type[np.generic], numbers: Sequence[int], item: str, name: str) -> np.ndarray:
+    stored = stored.reshape(len(numbers), -1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.ascontiguousarray(stored, dtype)
     # The extremes show any NaN or infinity without a mask as large as the data.
     if stored.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
-        number, element = divmod(int(np.isfinite(values).argmin()), values.shape[1])
+        row, element = divmod(int(np.isfinite(values).argmin()), values.shape[1])
         raise InputError(
-            f"{item} {number} (counting from 0) of {array.name}: "
-            f"expected finite float32 values, found {stored[number, element]}"
+            f"{item} {numbers[row]} (counting from 0) of {name}: "
+            f"expected finite float32 values, found {stored[row, element]}"
         )
     return values

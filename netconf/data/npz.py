@@ -2,31 +2,42 @@
 
 import tokenize
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.lib import format as npy
 
 from netconf.config.errors import InputError
-from netconf.data.stored import Contents, StoredArray, check_size, quoted, read_values, reading
+from netconf.data.rows import OpenStream, Place, array_in_stream
+from netconf.data.stored import Contents, StoredArray, check_size, quoted, reading
+
+_MEMBER_HEADER_BYTES = 30
 
 
-def open_npz(path: Path, has_label: bool) -> Contents:
-    with _archive(path) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    # Another array beside `data` may be the labels under a wrong name.
-    wanted = ["data", "label"] if has_label and len(members) > 1 else ["data"]
+def open_npz(path: Path, has_label: bool, array: str = "data", label_array: str = "label") -> Contents:
+    members = _members(path)
+    # Another array beside the records may be the labels under a wrong name.
+    wanted = [array, label_array] if has_label and len(members) > 1 else [array]
     if missing := [key for key in wanted if key not in members]:
         found = ", ".join(map(repr, members)) or "none"
-        advice = "; write has_label: false if there are no labels" if missing == ["label"] else ""
+        advice = "label_array, or write has_label: false if there are none" if array in members else "array"
         raise InputError(
-            f"{quoted(path)} has no array {missing[0]!r}: expected 'data' and 'label', found {found}{advice}"
+            f"{quoted(path)} has no array {missing[0]!r}: expected {array!r} and {label_array!r}, found {found}; "
+            f"name the right one with {advice}"
         )
-    labels = _open_member(path, members["label"]) if "label" in wanted else None
-    return Contents(_open_member(path, members["data"]), labels)
+    labels = _open_member(path, members[label_array]) if wanted[1:] else None
+    return Contents(_open_member(path, members[array]), labels)
+
+
+def array_names(path: Path) -> list[str]:
+    return list(_members(path))
+
+
+def _members(path: Path) -> dict[str, zipfile.ZipInfo]:
+    with _archive(path) as archive:
+        return {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
 
 
 def is_npy(path: Path) -> bool:
@@ -36,7 +47,7 @@ def is_npy(path: Path) -> bool:
 
 def open_npy(path: Path) -> StoredArray:
     with reading(quoted(path)):
-        return _open_array(quoted(path), lambda: path.open("rb"), path.stat().st_size)
+        return _open_array(quoted(path), lambda: path.open("rb"), path.stat().st_size, (path, 0))
 
 
 @contextmanager
@@ -55,10 +66,21 @@ def _open_member(path: Path, member: zipfile.ZipInfo) -> StoredArray:
             yield stream
 
     name = f"array {member.filename.removesuffix('.npy')!r} of {quoted(path)}"
-    return _open_array(name, open_stream, member.file_size)
+    return _open_array(name, open_stream, member.file_size, _place_of(path, member))
 
 
-def _open_array(name: str, open_stream: Callable[[], AbstractContextManager[Any]], size: int) -> StoredArray:
+def _place_of(path: Path, member: zipfile.ZipInfo) -> Place | None:
+    """Where a member that is not compressed starts: after a header that ends with the lengths of two more fields."""
+    if member.compress_type != zipfile.ZIP_STORED or member.header_offset < 0:
+        return None
+    with reading(quoted(path)), path.open("rb") as file:
+        file.seek(member.header_offset)
+        header = file.read(_MEMBER_HEADER_BYTES)
+    lengths = int.from_bytes(header[-4:-2], "little") + int.from_bytes(header[-2:], "little")
+    return path, member.header_offset + len(header) + lengths
+
+
+def _open_array(name: str, open_stream: OpenStream, size: int, place: Place | None) -> StoredArray:
     with open_stream() as stream:
         try:
             read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
@@ -71,11 +93,13 @@ def _open_array(name: str, open_stream: Callable[[], AbstractContextManager[Any]
         raise InputError(f"{name} is not numeric: expected integers or floats, found {found}")
     check_size(name, shape, dtype, size - start)
 
-    def read() -> np.ndarray:
+    @contextmanager
+    def values() -> Iterator[Any]:
         with reading(name), open_stream() as stream:
             stream.read(start)  # seeking would turn zip's checksum off
-            if fortran_order:
-                return read_values(stream, name, shape[::-1], dtype).T
-            return read_values(stream, name, shape, dtype)
+            yield stream
 
-    return StoredArray(name, shape, dtype, read)
+    if fortran_order:
+        transposed = array_in_stream(name, shape[::-1], dtype, values, None)
+        return StoredArray(name, shape, dtype, lambda: transposed.read().T)
+    return array_in_stream(name, shape, dtype, values, place and (place[0], place[1] + start))

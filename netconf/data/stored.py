@@ -24,6 +24,7 @@ class StoredArray(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[], np.ndarray]
+    take: Callable[[np.ndarray], np.ndarray] | None = None  # reads only the rows with these numbers
 
 
 class Contents(NamedTuple):
@@ -85,6 +86,10 @@ def check_size(name: str, shape: Sequence[int], dtype: np.dtype, found: int) -> 
     expected = byte_count(shape, dtype)
     if found != expected:
         raise size_error(name, shape, dtype, "is cut off" if found < expected else "has trailing bytes", f"{found:,}")
+
+
+def pieces(stream: BufferedIOBase) -> Iterator[bytes]:
+    return iter(lambda: stream.read(_PIECE_BYTES), b"")
 
 
 def read_values(stream: BufferedIOBase, name: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:

@@ -4,55 +4,61 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from netconf.config.errors import InputError
+from netconf.data.framing import Draws, Framing
 from netconf.data.source import Batch, Source
 from netconf.data.stored import shape_text
 
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 _Item = TypeVar("_Item")
-
-
-class Crop(NamedTuple):
-    side: int
-    seed: int | None  # None takes the centre
-
-    def cut(self, image: np.ndarray, position: int) -> np.ndarray:
-        slack = np.subtract(image.shape[1:], self.side)
-        random = None if self.seed is None else np.random.default_rng([self.seed % 2**64, position])
-        top, left = random.integers(slack + 1) if random else slack // 2
-        return image[:, top : top + self.side, left : left + self.side]
+_Result = TypeVar("_Result")
 
 
 class Record(NamedTuple):
     values: np.ndarray
-    label: int | None
+    label: Any  # a number, an array or None
 
 
-def on_threads(read: Callable[[_Item], Record], items: Sequence[_Item]) -> list[Record]:
-    """For work that releases the interpreter, as decoding does."""
-    count = min(os.cpu_count() or 1, _MOST_THREADS, len(items))
-    shares = [items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)]
-    with ThreadPoolExecutor(count, "netconf-decode") as pool:
-        return [record for records in pool.map(lambda share: list(map(read, share)), shares) for record in records]
+def on_threads(read: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """For work that releases the interpreter, as decoding does. Each thread takes the next item that is left."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    results: list[Any] = [None] * len(items)
+    failures: dict[int, BaseException] = {}
+    left = iter(range(len(items)))
+
+    def work() -> None:
+        while not failures and (number := next(left, None)) is not None:
+            try:
+                results[number] = read(items[number])
+            except BaseException as error:  # Ctrl-C too must stop the others
+                failures[number] = error
+
+    with ThreadPoolExecutor(_MOST_THREADS, "netconf-decode") as pool:
+        for _ in range(min(cores, _MOST_THREADS, len(items)) - 1):
+            pool.submit(work)
+        work()
+    if failures:
+        raise failures[min(failures)]
+    return results
 
 
 class StreamedSource(Source):
-    """The first record sets the shape. With a crop, the others may have any height and width that it fits in."""
+    """The first record, once it is framed, sets the shape."""
 
     streamed = True
 
-    def __init__(self, has_label: bool, crop: Crop | None) -> None:
-        self._crop = crop
-        values, label = self.records([0])[0]
-        self.shape, self.dtype = self._cropped(values, 0, 0).shape, values.dtype.type
-        self.label_shape = () if has_label and label is not None else None
+    def __init__(self, has_label: bool, framing: Framing) -> None:
+        self._framing = framing
+        values, label = self.records([0], framing.draws(0, 1))[0]
+        self.shape, self.dtype = values.shape, values.dtype.type
+        self.label_shape = np.shape(label) if has_label and label is not None else None
 
     @abstractmethod
-    def records(self, numbers: Sequence[int]) -> list[Record]: ...
+    def records(self, numbers: Sequence[int], draws: Sequence[Draws]) -> list[Record]: ...
 
     def describe(self, number: int) -> str:
         return f"record {number} of {self.name}"
@@ -68,19 +74,14 @@ class StreamedSource(Source):
         return self.batch(indices, 0).data
 
     def batch(self, indices: np.ndarray, position: int) -> Batch:
-        data, records = np.empty((len(indices), *self.shape), self.dtype), self.records(indices.tolist())
-        for i, (number, record) in enumerate(zip(indices, records)):
-            data[i] = self._checked(self._cropped(record.values, number, position + i), number)
-        labels = np.array([record.label or 0 for record in records], np.float32)
-        return Batch(data, None if self.label_shape is None else labels)
-
-    def _cropped(self, values: np.ndarray, number: int, position: int) -> np.ndarray:
-        if self._crop is None:
-            return values
-        if values.ndim != 3 or min(values.shape[1:]) < self._crop.side:
-            expected = f"an image of at least the crop's {self._crop.side} x {self._crop.side}"
-            raise InputError(f"{self.describe(number)}: expected {expected}, found {shape_text(values.shape)}")
-        return self._crop.cut(values, position)
+        numbers = indices.tolist()
+        records = self.records(numbers, self._framing.draws(position, len(numbers)))
+        data = np.empty((len(numbers), *self.shape), self.dtype)
+        for i, (number, record) in enumerate(zip(numbers, records)):
+            data[i] = self._checked(record.values, number)
+        if self.label_shape is None:
+            return Batch(data, None)
+        return Batch(data, np.array([0 if label is None else label for _, label in records], np.float32))
 
     def _checked(self, values: np.ndarray, number: int) -> np.ndarray:
         if values.shape != self.shape or not np.can_cast(values.dtype, self.dtype):

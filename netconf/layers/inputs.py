@@ -7,9 +7,13 @@ import numpy as np
 
 from netconf.config.errors import InputError
 from netconf.config.section import Section
+from netconf.data.augmentation import AUGMENTING_FIELDS, Augmentation, Augmented, read_augmentation
 from netconf.data.batches import Batches, RecordOrder
-from netconf.data.formats import open_source, read_statistic, shuffles
-from netconf.data.source import Batch, Checked, RecordNumbers, Source
+from netconf.data.formats import names_data, shuffles
+from netconf.data.job_data import Form, JobData
+from netconf.data.listing import some_of
+from netconf.data.source import Batch, Checked, RecordNumbers, Source, has_label_images
+from netconf.data.statistics import read_statistic
 from netconf.data.stored import shape_text
 from netconf.layers.arrays import check_labels
 from netconf.layers.cropping import Crops
@@ -20,6 +24,7 @@ from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
 _STATISTICS = ("mean_value", "std_value", "mean_file", "std_file", "scale")
+_NEUTRAL = {"mean": 0.0, "std": 1.0}
 
 
 class Entry(Layer):
@@ -48,8 +53,16 @@ class Input(Entry):
         return self.conf.shape[0] * self.steps, *self.conf.shape[1:]
 
 
+class ReadsFiles(Layer):
+    job_data: JobData  # its graph sets it
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        """What it reads from mean files and the like, by their names. A checkpoint keeps them."""
+        return {}
+
+
 @serves("kRecordInput")
-class RecordInput(Entry):
+class RecordInput(Entry, ReadsFiles):
     """The records reach the device as they are stored, and are normalised there."""
 
     conf_field = "store_conf"
@@ -61,17 +74,16 @@ class RecordInput(Entry):
 
     @functools.cached_property
     def source(self) -> Source:
-        return open_source(self.conf, self.context.phase, crop_seed=self.context.job.seed if self.training else None)
+        return self.job_data.open(self.spec, self.context.phase, self.training)
 
     @functools.cached_property
-    def _source_if_any(self) -> Source | None:
-        """A job that writes its shape can be checked, timed and fed from Python without its files."""
-        try:
-            return self.source
-        except InputError:
-            if self.conf.shape:
-                return None
-            raise
+    def form(self) -> Form:
+        """A job that writes its shape, or comes with a checkpoint, can be checked and fed without its files."""
+        return self.job_data.form(self.spec, lambda: self.source)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return self.job_data.class_names(self.spec) or self.form.class_names
 
     @property
     def declared_shape(self) -> Shape:
@@ -80,9 +92,9 @@ class RecordInput(Entry):
 
     @property
     def _cropped_shape(self) -> Shape:
-        shape, side = self.source.shape, self.conf.crop_size
+        shape, side = self.form.shape, self.conf.crop_size
         if side and (len(shape) != 3 or side > min(shape[1:])):
-            text = f"expected images of at least {side} x {side}, but {self.source.name} holds {shape_text(shape)}"
+            text = f"expected images of at least {side} x {side}, but {self.form.name} holds {shape_text(shape)}"
             raise self.conf.error(text, "crop_size")
         return (shape[0], side, side) if side else shape
 
@@ -105,10 +117,11 @@ class RecordInput(Entry):
 
     def check_settings(self) -> None:
         _, *shape = self.declared_shape
-        if self.conf.crop_size and self._source_if_any and shape != list(self._cropped_shape):
+        if self.conf.crop_size and shape != list(self._cropped_shape):
             raise self.conf.error(f"expected the shape of a crop, {list(self._cropped_shape)}, found {shape}", "shape")
-        if self.conf.mirror and len(shape) != 3:
-            raise self.conf.error(f"expected images of (C, H, W), found records of {shape_text(shape)}", "mirror")
+        for field in ("mirror", *AUGMENTING_FIELDS):
+            if getattr(self.conf, field) and len(shape) != 3:
+                raise self.conf.error(f"expected images of (C, H, W), found records of {shape_text(shape)}", field)
         channels = shape[0] if shape else 1
         for field in ("mean_value", "std_value"):
             if (count := len(getattr(self.conf, field))) not in (0, 1, channels):
@@ -117,25 +130,41 @@ class RecordInput(Entry):
 
     @property
     def label_shape(self) -> Shape | None:
-        source = self._source_if_any
-        return source.label_shape if source else () if self.conf.has_label else None
+        shape = self.form.label_shape
+        return (*shape[:-2], *self.declared_shape[2:]) if shape and has_label_images(self.form) else shape
 
-    def _statistic(self, name: str, neutral: float, place: Sequence[Expr]) -> Term:
-        """The mean or the std: for each element, for each channel, or one number."""
-        values = getattr(self.conf, f"{name}_value") or [neutral]
-        if not self.conf.has(f"{name}_file") and len(values) == 1:
-            return values[0]
+    def statistics(self) -> dict[str, np.ndarray]:
+        store = self.spec.store_conf
+        return {getattr(store, f"{name}_file"): self.statistic(name) for name in _NEUTRAL if store.has(f"{name}_file")}
+
+    def statistic(self, name: str) -> np.ndarray:
+        """The "mean" or the "std", with a record's rank: for each element, for each channel, or one number."""
+        store, form, field = self.spec.store_conf, self.form, f"{name}_file"
+        if not store.has(field):
+            return np.reshape(getattr(store, f"{name}_value") or _NEUTRAL[name], (-1, *[1] * (len(form.shape) - 1)))
+        read = functools.partial(read_statistic, store, field, form.backend, form.shape)
+        return self.job_data.statistic(getattr(store, field), form.shape, read)
+
+    def _statistic_at(self, name: str, place: Sequence[Expr]) -> Term:
+        if (array := self.statistic(name)).size == 1:
+            return array.item()
         if name not in self._statistics:
-            from_file = self.conf.has(f"{name}_file")
-            array = read_statistic(self.conf, f"{name}_file", self.source) if from_file else np.array(values)
+            array = array if self.conf.has(f"{name}_file") else array.ravel()
             self._statistics[name] = Tensor.new((1, *array.shape)).persistent(lambda: array)
         statistic = self._statistics[name]
         return statistic[0, *place[: statistic.rank - 1]]
 
     @functools.cached_property
+    def augmentation(self) -> Augmentation | None:
+        labels = self.outputs[0].labels
+        ignored = getattr(labels.classifier[1], "ignored", ()) if labels and labels.classifier else ()
+        seed, statistics = self.context.job.seed, (self.statistic("mean"), self.statistic("std"))
+        return read_augmentation(self.conf, self.source, seed, self.training, statistics, min(ignored, default=None))
+
+    @functools.cached_property
     def _resident(self) -> Tensor | None:
         """All the records, if the device is to keep them."""
-        if (source := self.source).streamed:
+        if (source := self.source).streamed or self.augmentation:
             return None
         records = Tensor.row_major((source.count, *source.shape), np.dtype(source.dtype).name)
         if not self.context.params.backend.holds_data(records.buffer):
@@ -145,9 +174,10 @@ class RecordInput(Entry):
     @functools.cached_property
     def stream(self) -> Source:
         """What batches are drawn from: the records, or only their numbers if the device has them."""
-        if self.source.streamed:
-            return Checked(self.source, self._check_batch)
-        return RecordNumbers(self.source) if self._resident else self.source
+        source = Augmented(self.source, self.augmentation) if self.augmentation else self.source
+        if source.streamed:
+            return Checked(source, self._check_batch)
+        return RecordNumbers(source) if self._resident else source
 
     def compute_feature(self, plan: Plan) -> None:
         n, *place = self.y.axes
@@ -160,12 +190,14 @@ class RecordInput(Entry):
         return cast(raw, Kind.FLOAT)
 
     def transformed(self, plan: Plan, place: Sequence[Expr]) -> Expr:
-        if self.conf.crop_size or self.conf.mirror:
+        if self.augmentation and self.augmentation.statistics:
+            return self.stored(place) * self.conf.scale
+        if (self.conf.crop_size or self.conf.mirror) and not self.augmentation:
             whole = self.y.shape[0], *self.source.shape
             crops = Crops(plan, self.random, whole, self.y.shape, at_random=self.training, mirror=self.conf.mirror)
             _, *place = crops.in_whole(self.y.axes)
-        centred = self.stored(place) - self._statistic("mean", 0, place)
-        return centred / self._statistic("std", 1, place) * self.conf.scale
+        centred = self.stored(place) - self._statistic_at("mean", place)
+        return centred / self._statistic_at("std", place) * self.conf.scale
 
     @functools.cached_property
     def batches(self) -> Batches:
@@ -180,15 +212,24 @@ class RecordInput(Entry):
 
     def load(self) -> None:
         """Reads what the source keeps in memory, and checks its labels against the layers that will use them."""
+        if self.spec.store_conf.shape and not names_data(self.conf):
+            return  # a pretrained net's input, which can only be fed
         source, output = self.source, self.outputs[0]
         of_ids = None if {*_STATISTICS} & {*self.conf.written()} else output.classifier
         self._readers = [of_ids, output.labels.classifier if output.labels else None]
         try:
             source.load()
             ids = source.read(np.arange(source.count)) if of_ids and not source.streamed else None
+            self._check_class_count()
             self._check(ids, source.labels, source.name)
         except InputError as error:
-            raise self.conf.error(str(error)) from None
+            raise InputError(*(str(self.conf.error(problem)) for problem in error.problems)) from None
+
+    def _check_class_count(self) -> None:
+        reader, names = self._readers[1], self.source.class_names or []
+        if reader and self.source.backend == "images" and reader[1] < len(names) and not self.source.label_shape:
+            found = f"{self.source.name} has {len(names)}: {some_of(names)}"
+            raise InputError(f"layer {reader[0].name!r} gets scores for {reader[1]} classes, but {found}")
 
     def _check(self, records: np.ndarray | None, labels: np.ndarray | None, what: str) -> None:
         for values, reader in zip((records, labels), self._readers):
@@ -202,4 +243,4 @@ class RecordInput(Entry):
         except InputError:
             for i, number in enumerate(numbers):
                 labels = None if batch.labels is None else batch.labels[i : i + 1]
-                self._check(batch.data[i : i + 1], labels, f"record {number} of {self.source.name}")
+                self._check(batch.data[i : i + 1], labels, f"{self.source.record_name(number)} of {self.source.name}")

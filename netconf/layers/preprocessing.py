@@ -2,9 +2,12 @@
 
 import math
 
-from netconf.data.formats import blame
+import numpy as np
+
+from netconf.data.fields import blame
 from netconf.data.mean_image import read_mean_image
 from netconf.layers.cropping import Crops
+from netconf.layers.inputs import ReadsFiles
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr, Term
@@ -41,19 +44,26 @@ class ImagePreprocess(Layer):
 
 
 @serves("kRGBImage")
-class RGBImage(ImagePreprocess):
+class RGBImage(ImagePreprocess, ReadsFiles):
     _mean: Tensor | None = None
     takes_centre = True
 
     def centred(self, *indices: Term) -> Expr:
         return self.x[indices] - self._mean_image()[0, *indices[1:]] if self.conf.meanfile else self.x[indices]
 
+    def statistics(self) -> dict[str, np.ndarray]:
+        def read() -> np.ndarray:
+            path = self.conf.find_file("meanfile")
+            with blame(self.conf, "meanfile"):
+                return read_mean_image(path, self.x.shape[1:])
+
+        name = self.conf.meanfile
+        return {name: self.job_data.statistic(name, self.x.shape[1:], read)} if name else {}
+
     def _mean_image(self) -> Tensor:
         shape = self.x.shape[1:]
         if self._mean is None or self._mean.shape[1:] != shape:
-            path = self.conf.find_file("meanfile")
-            with blame(self.conf, "meanfile"):
-                values = read_mean_image(path, shape)
+            values = self.statistics()[self.conf.meanfile]
             self._mean = Tensor.new((1, *shape)).persistent(lambda: values)
         return self._mean
 

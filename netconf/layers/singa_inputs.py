@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from netconf.data.batches import RecordOrder
-from netconf.data.formats import open_raw_source, open_source
+from netconf.data.formats import open_raw_source
 from netconf.data.source import Source
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Layer
@@ -16,15 +16,14 @@ from netconf.plan.tensor import Shape
 
 @serves("kCSVInput")
 class CSVInput(RecordInput):
-    @functools.cached_property
-    def source(self) -> Source:
-        return open_source(self.conf, self.context.phase, default_backend="textfile")
+    """Its `backend` is "textfile" unless written."""
 
 
 class RawInput(RecordInput):
     """Gives the records as they are stored, in their own shape and order."""
 
     backend: str
+    augmentation = None
 
     @functools.cached_property
     def source(self) -> Source:
@@ -32,11 +31,11 @@ class RawInput(RecordInput):
 
     @property
     def declared_shape(self) -> Shape:
-        return self.required("batchsize"), *self.source.shape
+        return self.required("batchsize"), *self.form.shape
 
     @property
     def label_shape(self) -> Shape | None:
-        return self.source.label_shape
+        return self.form.label_shape
 
     def check_settings(self) -> None:
         """The schema checks all that there are."""

@@ -8,12 +8,14 @@ import numpy as np
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
+from netconf.data.job_data import JobData, Learnt
 from netconf.layers.dynamic import DataShaped
-from netconf.layers.inputs import Entry, RecordInput
+from netconf.layers.inputs import Entry, ReadsFiles, RecordInput
 from netconf.layers.layer import Blob, Context, Layer, Phase
 from netconf.layers.outputs import TextOutput
 from netconf.layers.param import Param, ParamStore, check_sharing
 from netconf.layers.rbm import Hidden, RBMLayer
+from netconf.layers.regression import SquaredError
 from netconf.net.wiring import generates, layers_in, wire
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
@@ -27,7 +29,8 @@ def new_store(job: Section, backend: Backend) -> ParamStore:
 class Graph:
     """Building one infers every shape and finds every fault, and allocates nothing."""
 
-    def __init__(self, job: Section, phase: Phase, store: ParamStore) -> None:
+    def __init__(self, job: Section, phase: Phase, store: ParamStore, data: JobData | None = None) -> None:
+        """Nets that are given the same `data` read a file that they share only once."""
         self.job, self.phase, self.store, self.backend = job, phase, store, store.backend
         self.clock = Tensor.new((2,), "uint32")
         self.generates, problems = generates(job, phase), Problems()
@@ -35,6 +38,9 @@ class Graph:
         self.sources = wire(self._context, problems)
         self.layers: list[Layer] = list(self.sources)
         self.entries = {layer.name: layer for layer in self.layers if isinstance(layer, Entry)}
+        self.data = data or JobData(job)
+        for reader in self.file_readers:
+            reader.job_data = self.data
         self.blobs: dict[str, Blob] = {}
         self._set_up(self.layers, problems)
         problems.raise_any()
@@ -72,6 +78,10 @@ class Graph:
     def data_layers(self) -> list[RecordInput]:
         return [layer for layer in self.entries.values() if isinstance(layer, RecordInput)]
 
+    @property
+    def file_readers(self) -> list[ReadsFiles]:
+        return [layer for layer in self.layers if isinstance(layer, ReadsFiles)]
+
     def load_data(self) -> None:
         """Reads and checks all that the net needs to run without being fed."""
         problems = Problems()
@@ -79,8 +89,17 @@ class Graph:
             with problems.collect():
                 if not isinstance(entry, RecordInput):
                     raise entry.spec.error("expected a data layer such as kRecordInput; only Python can feed kInput")
+                self._check_targets(entry)
                 entry.load()
         problems.raise_any()
+
+    def _check_targets(self, entry: RecordInput) -> None:
+        """A table's classes are numbered by their names, so the distance between two means nothing."""
+        if entry.source.backend == "csv" and entry.source.class_names:
+            for loss in (each for each in self.layers if isinstance(each, SquaredError)):
+                if loss.target is entry.outputs[0].labels:
+                    text = f"layer {loss.name!r} expects values, but the labels are read as classes"
+                    raise entry.conf.error(f"{text}; write table {{ labels: VALUES }}")
 
     def restart(self) -> None:
         """Forgets what the layers carry from one pass to the next."""
@@ -176,10 +195,10 @@ def _means_over_time(layer: Layer) -> list[Tensor]:
     return [tensor for tensor, _ in layer.objective if layer.steps > 1 and not tensor.rank]
 
 
-def lone_graph(job: Section, phase: Phase, backend: Backend) -> Graph:
+def lone_graph(job: Section, phase: Phase, backend: Backend, learnt: Learnt | None = None) -> Graph:
     """One phase's net, on parameters of its own."""
-    store = new_store(job, backend)
+    store, data = new_store(job, backend), JobData(job, learnt)
     if phase != "train" and any(param.has("share_from") for spec in layers_in(job, phase) for param in spec.param):
         with suppress(InputError):  # the owner may be a layer that only training has; its data need not be here
-            Graph(job, "train", store)
-    return Graph(job, phase, store)
+            Graph(job, "train", store, data)
+    return Graph(job, phase, store, data)

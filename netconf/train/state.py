@@ -1,14 +1,14 @@
 """Moving a learner's whole state into a checkpoint and back."""
 
 import copy
-import logging
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 
 from netconf.config.errors import InputError, Problems
-from netconf.config.job import Job, job_text, parse_job
+from netconf.config.job import Job, job_text
+from netconf.data.job_data import Learnt
 from netconf.layers.inputs import RecordInput
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
@@ -16,6 +16,9 @@ from netconf.net.metrics import Means
 from netconf.plan.tensor import Tensor
 from netconf.train.checkpoint import Progress, Weights
 from netconf.train.learner import Learner
+
+_FORM_OF_TESTING = ("backend", "shape", "label_shape", "uncropped_shape")
+_STATISTICS = "data/"  # before the name of a mean file, among a checkpoint's arrays
 
 
 def _saved_tensors(learner: Learner) -> Iterator[tuple[str, Param, Tensor]]:
@@ -37,18 +40,40 @@ def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
 
 def _data_record(layer: RecordInput) -> dict:
     source = layer.source
-    record = {"position": layer.batches.position, "fingerprint": source.fingerprint, "class_names": source.class_names}
+    record = {"position": layer.batches.position, "fingerprint": source.fingerprint, **layer.form._asdict()}
     if vocabulary := getattr(source, "vocabulary", None):
         record["vocabulary"] = vocabulary.decode("latin-1")  # one character for each byte
     return record
+
+
+def _add_for_predicting(graph: Graph, data: dict[str, dict], arrays: dict[str, np.ndarray]) -> None:
+    """Predicting follows the test net, whose records may have another shape than training's."""
+    for layer in graph.data_layers:
+        data[layer.name] = layer.form._asdict() | data.get(layer.name, {})
+        if graph.phase == "test":
+            data[layer.name] |= {field: getattr(layer.form, field) for field in _FORM_OF_TESTING}
+    for reader in graph.file_readers:
+        with suppress(InputError):  # the files of a test that never runs need not be here
+            arrays |= {_STATISTICS + name: array for name, array in reader.statistics().items()}
+
+
+def recall(checkpoint: Weights | None) -> Learnt:
+    """What a checkpoint knows of its data, in place of the training files."""
+    if not (checkpoint and checkpoint.progress):
+        return Learnt()
+    names = [name for name in checkpoint.names if name.startswith(_STATISTICS)]
+    return Learnt(checkpoint.progress.data, {name.removeprefix(_STATISTICS): checkpoint.array(name) for name in names})
 
 
 def capture(learner: Learner, job: Job, other_graphs: Iterable[Graph]) -> tuple[dict[str, np.ndarray], Progress]:
     read = learner.graph.backend.read
     arrays = {name: read(tensor).reshape(param.shape) for name, param, tensor in _saved_tensors(learner)}
     data = {layer.name: _data_record(layer) for layer in learner.graph.data_layers}
+    graphs = [learner.graph, *other_graphs]
+    for graph in [*graphs[:1], *reversed(graphs[1:])]:  # the first test net has the last word
+        _add_for_predicting(graph, data, arrays)
     unreported = {name: list(pair) for name, pair in learner.unreported.sums.items()}
-    text, path = _text_with_shapes(job, [learner.graph, *other_graphs]), str(job.path.resolve())
+    text, path = _text_with_shapes(job, graphs), str(job.path.resolve())
     return arrays, Progress(learner.step, text, path, list(job.overrides), data, unreported, learner.reported)
 
 
@@ -72,17 +97,5 @@ def restore(learner: Learner, checkpoint: Weights) -> None:
                 layer.conf.error(f"{layer.source.name} has changed since {checkpoint.name} was written; {advice}")
             )
     problems.raise_any()
-    _note_stretched_cosine(learner, progress)
     learner.step, learner.reported = progress.step, progress.reported
     learner.unreported = Means({name: (total, samples) for name, (total, samples) in progress.unreported.items()})
-
-
-def _note_stretched_cosine(learner: Learner, progress: Progress) -> None:
-    """The one way in which moving a run's end changes the steps before it."""
-    job = learner.graph.job
-    rate = job.updater.learning_rate
-    if rate.type == "kCosine" and not rate.cosine_conf.steps:
-        before = parse_job(progress.job, Path(progress.job_path)).conf.train_steps
-        if before != job.train_steps:
-            text = "The cosine rate now spans %d steps, not %d; cosine_conf { steps: ... } would fix its span."
-            logging.getLogger(__name__).info(text, job.train_steps, before)
