@@ -1,6 +1,8 @@
 """Checking that a net's gradients are those of its forward pass: the test for a new layer."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,11 @@ from netconf.api.devices import open_backend
 from netconf.api.net import Net
 from netconf.api.opening import PathLike, open_job
 from netconf.config.errors import Error, InputError, suggest
-from netconf.layers.layer import Phase
+from netconf.config.job import parse_job
+from netconf.config.section import Section
+from netconf.layers.arrays import as_numbers
+from netconf.layers.layer import Layer, Phase
+from netconf.layers.registry import user_classes
 from netconf.layers.regression import EuclideanLoss
 from netconf.net.graph import Graph, new_store
 from netconf.net.passes import checked_feed
@@ -27,21 +33,29 @@ class GradientError(Error):
 
 
 def check_gradients(
-    job: PathLike,
+    job: PathLike | type[Layer],
     inputs: Mapping[str, Any],
     params: Mapping[str, Any] | None = None,
     *,
+    fields: Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
     phase: Phase = "train",
     tolerance: float = 1e-5,
     seed: int = 0,
 ) -> None:
     """Compares the gradient of each input and parameter with a central difference along a random direction, in float64.
 
+    `job` may be a registered class, which is then checked alone, as the layer "layer" with `fields` as `user_conf`.
     `inputs` has an array for each input layer; one of integers, such as labels, is held fixed. `params` replaces first
     values, by name. Raises `GradientError`, which names each gradient whose relative error is above `tolerance`.
     kEuclideanLoss is held to its definition: the gradient of half the loss, with the target fixed.
     """
-    conf = open_job(job).job.conf
+    if isinstance(job, type):
+        conf = _lone_layer(job, inputs, fields or {}, overrides)
+    elif fields:
+        raise InputError("fields: expected a layer class, found a job; change a job's fields with overrides")
+    else:
+        conf = open_job(job, overrides).job.conf
     graph = Graph(conf, phase, new_store(conf, open_backend("reference:float64", conf)))
     for name, value in (params or {}).items():
         if name not in graph.params:
@@ -53,6 +67,28 @@ def check_gradients(
         if not (faults := probe.faults(list(faults), tolerance)):
             return
     raise GradientError("\n".join(f"the gradient of {name} is wrong: {fault}" for name, fault in faults.items()))
+
+
+def _lone_layer(
+    layer: type[Layer], inputs: Mapping[str, Any], fields: Mapping[str, Any], overrides: Sequence[str]
+) -> Section:
+    """A job in which the layer reads the inputs, in their order."""
+    if not (names := [name for name, registered in user_classes.items() if registered is layer]):
+        raise InputError(f'{layer.__name__} is not registered; put @netconf.register("name") above it')
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"expected a dict of arrays by name, one for each source, found {type(inputs).__name__}")
+
+    def text(value: object) -> str:
+        return json.dumps(np.asarray(value).tolist(), ensure_ascii=False, default=str)
+
+    shapes = {name: as_numbers(array, f"input {name!r}").shape for name, array in inputs.items()}
+    layers = [
+        f"name: {text(name)} type: kInput input_conf {{ shape: {text(shape)} }}" for name, shape in shapes.items()
+    ]
+    conf = " ".join(f"{name}: {text(value)}" for name, value in fields.items())
+    layers.append(f'name: "layer" user_type: {text(names[0])} srclayers: {text(list(inputs))} user_conf {{ {conf} }}')
+    net = "".join(f"layer {{ {each} }}" for each in layers)
+    return parse_job(f"neuralnet {{ {net} }}", Path("check_gradients"), overrides).conf
 
 
 class _Probe:

@@ -5,6 +5,8 @@ from typing import Any
 
 from google.protobuf import text_format
 
+from netconf.config.free_fields import has_free_fields
+
 _WIDTH, _INDENT = 120, "  "
 _FIRST = ("name", "type", "srclayers", "outputs", "include", "exclude")
 _LAST = ("param", "neuralnet", "layer")
@@ -21,6 +23,8 @@ def _rank(name: str) -> int:
 
 def _entries(message: Any, indent: str) -> list[list[str]]:
     """The lines of each field's value."""
+    if has_free_fields(message.DESCRIPTOR):
+        return [[indent + message.text]]
     entries = []
     for field, value in sorted(message.ListFields(), key=lambda pair: _rank(pair[0].name)):
         values = list(value) if field.is_repeated else [value]

@@ -35,7 +35,7 @@ class PlainWeights(Checkpoint):
             if kind == "BF16":  # NumPy has no such type; it is the upper half of a float32
                 saved = self._raw[name]
                 return (np.frombuffer(saved["data"], "<u2").astype("<u4") << 16).view("<f4").reshape(saved["shape"])
-        if kind.startswith(("F8", "F6", "F4", "C")):
+        if kind.startswith(("F8_", "F6_", "F4", "C")):
             raise InputError(f"{self.name}: {quote(name)}: expected real numbers of 16 bits or more, found {kind}")
         return super().array(name)
 

@@ -92,9 +92,7 @@ def load_trained(graph: Graph, opened: Opened, weights: object, space: Workspace
 
 def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] = ()) -> list[Param]:
     """Later files win. Returns the parameters that none of them supplied."""
-    layers = [layer.name for layer in graph.layers]
-    for name in set(fresh).difference(layers):
-        raise InputError(f"--fresh: no layer is named {name!r}{suggest(name, layers)}")
+    fresh = {layer for name in fresh for layer in _layers_called(name, graph)}
     for file in files:
         if isinstance(file, PlainWeights):
             file.drop_wrappers(set(graph.params))
@@ -119,6 +117,14 @@ def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] 
     return list(missing)
 
 
+def _layers_called(name: str, graph: Graph) -> list[str]:
+    """The layer of this name, or else those of the block that was used under it."""
+    layers = [layer.name for layer in graph.layers]
+    if not (found := [name] if name in layers else [each for each in layers if each.startswith(f"{name}.")]):
+        raise InputError(f"--fresh: no layer is named {name!r}{suggest(name, layers)}")
+    return found
+
+
 def _match_names(graph: Graph, file: Weights, fresh: Collection[str]) -> tuple[dict[Param, np.ndarray], list[str]]:
     """The values for each parameter that the file supplies, and the names of the saved ones that go unused."""
     arrays, problems = {}, Problems()
@@ -128,7 +134,7 @@ def _match_names(graph: Graph, file: Weights, fresh: Collection[str]) -> tuple[d
                 arrays[param] = _fitted(param, file.array(param.name), file.name)
     problems.raise_any()
     unused = file.names - {param.name for param in arrays}
-    return arrays, sorted(name for name in unused if not (file.progress and name.startswith("updater/")))
+    return arrays, sorted(name for name in unused if not (file.progress and name.startswith(("updater/", "data/"))))
 
 
 def _by_layer(graph: Graph, params: Collection[Param]) -> list[str]:

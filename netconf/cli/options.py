@@ -10,6 +10,8 @@ from netconf.cli.caffe_flags import (
     flag,
     split_paths,
 )
+from netconf.cli.outcome import outcome
+from netconf.config.errors import InputError
 
 job_argument = click.argument("path", metavar="JOB")
 optional_job_argument = click.argument("path", metavar="JOB", required=False)
@@ -28,9 +30,20 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 
 def python_option(command: Callable[..., None]) -> Callable[..., None]:
+    """The only two ways in which a command comes to run the user's code."""
+
+    @click.option("--layers", "layer_files", multiple=True, metavar="FILE.py", help="Load your own layers from it.")
     @click.option("--allow-python", is_flag=True, help="Run the code that the job's Python layers name.")
     @functools.wraps(command)
-    def allowing(allow_python: bool, **options: Any) -> None:
+    def allowing(layer_files: tuple[str, ...], allow_python: bool, **options: Any) -> None:
+        for file in dict.fromkeys(layer_files):
+            from netconf.api.layer_files import load_layer_file
+
+            try:
+                load_layer_file(file)
+            except InputError:
+                with outcome(options.get("as_json", False)):
+                    raise
         if allow_python:
             from netconf.layers.python import allowing_python
 

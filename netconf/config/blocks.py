@@ -15,7 +15,7 @@ from netconf.config.schema import message_class
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
 
 MAX_EXPANDED_LAYERS = 20_000
-MAX_EXPANDED_VALUES = 1_000_000
+MAX_EXPANDED_VALUES = 500_000
 
 _EXPANDING = ("block", "repeat", "args", "first_args")
 _FIELDS_OF_A_USE = ("name", "srclayers", *_EXPANDING, "enabled", "frozen", "include", "exclude")
@@ -90,13 +90,14 @@ class Expansion:
         """Each copy reads the one before it, in place of the first source."""
         self._count("layers", count)
         self._count("values", count * _size(use))
-        name, (first_source, *other_sources) = name_of(use), use.values("srclayers") or [None]
+        name, other_sources = name_of(use), use.values("srclayers")[1:]
         copies = [changed(use, entry(use.origin, "name", f"{name}.{i}"), without=["repeat"]) for i in range(count)]
         for i in range(1, count):
             chained = [Scalar(use.origin, f"{name}.{i - 1}", quoted=None), *other_sources]
             sources = [Entry(use.origin, "srclayers", chained)] if other_sources else []
             copies[i] = changed(copies[i], *sources, without=["srclayers", "first_args"])
-        return [*map(_copied, copies), _junction(use, name, None if count else first_source)]
+        passed_on = None if count else next(iter(use.values("srclayers")), None)
+        return [*map(_copied, copies), _junction(use, name, passed_on)]
 
     def _inlined(self, use: Block, definition: Definition) -> list[Block]:
         self._count("layers", len(definition.layers))

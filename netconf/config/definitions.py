@@ -28,7 +28,10 @@ class Definition:
             raise self.place.error(tree.origin, "expected at least one layer, found none")
         self.inputs: list[str] = list(message.input) or ["input"]
         self.defaults = arguments_in(tree, "defaults")
-        self.wanted = {name: each.origin for each in _scalars(tree, "layer") if (name := _argument_named(each))}
+        self.wanted: dict[str, str] = {}  # for each argument, where it is first used
+        for value in _scalars(tree, "layer"):
+            if argument := _argument_named(value):
+                self.wanted.setdefault(argument, value.origin)
         self._layer_names = {name for each in self.layers for name in [*each.texts("name"), *each.texts("outputs")]}
         self._param_names = {name_of(param) for each in self.layers for param in each.blocks("param")}
         for name in self._layer_names.intersection(self.inputs):

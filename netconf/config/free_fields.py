@@ -1,6 +1,7 @@
 """Messages whose fields the user invents, such as a block's arguments. Protobuf holds each as the text inside it."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf import text_encoding
@@ -18,6 +19,17 @@ def free_text(message: Block) -> str:
     """What stands between the braces, on one line."""
     entries = [(entry.name, ", ".join(map(_value_text, entry.values)), len(entry.values)) for entry in message.entries]
     return " ".join(f"{name}: {text if count == 1 else f'[{text}]'}" for name, text, count in entries)
+
+
+def with_optional_quotes(message: Block) -> Block:
+    """`--set` takes a string without quotes, and the job is saved before any schema says that it was one."""
+    entries = [
+        replace(
+            entry, values=[replace(each, quoted=None) if isinstance(each, Scalar) else each for each in entry.values]
+        )
+        for entry in message.entries
+    ]
+    return Block(message.origin, entries)
 
 
 def _value_text(value: Scalar | Block) -> str:

@@ -31,7 +31,7 @@ def apply_override(job: Block, override: str) -> None:
     else:
         _assign(job, _JOB, Place(), path, text, origin)
         if path == "epochs":
-            job.replace(Entry(origin, "train_steps", []))  # which would win
+            job.entries = [entry for entry in job.entries if entry.name != "train_steps"]  # which would win
 
 
 def can_apply(job: Block, override: str) -> bool:

@@ -21,6 +21,7 @@ class Rule:
     unbuilt: bool
     unbuilt_above: float | None
     bounds: dict[str, float]
+    or_number: bool
 
     def is_in_range(self, number: float) -> bool:
         return all(_BOUNDS[kind][1](number, bound) for kind, bound in self.bounds.items())
@@ -35,7 +36,7 @@ def rule_of(field: Any) -> Rule:
     options = _read_options(field, field.file.pool)
     bounds = {kind: options[kind] for kind in _BOUNDS if kind in options}
     needed = options.get("needed", field.is_required)
-    return Rule(needed, options.get("unbuilt", False), options.get("unbuilt_above"), bounds)
+    return Rule(needed, options.get("unbuilt", False), options.get("unbuilt_above"), bounds, "or_number" in options)
 
 
 @cache

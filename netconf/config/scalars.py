@@ -26,7 +26,8 @@ def convert(field: Any, written: Scalar | Block) -> Any:
     if isinstance(written, Block):
         raise BadValue(f"expected {describe_type(field)}, found a message in braces")
     is_string = field.cpp_type == field.CPPTYPE_STRING
-    if written.quoted not in (is_string, None):
+    is_number_as_name = rule_of(field).or_number and written.text.removeprefix("-").isdecimal()
+    if written.quoted not in (is_string, None) and not is_number_as_name:
         found = f"the string {quote(written.text)}" if written.quoted else quote(written.text)
         raise BadValue(f"expected {describe_type(field)}, found {found}{_hint(field, written.text)}")
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from google.protobuf.text_format import ParseFloat
 
 from netconf.config.errors import InputError
+from netconf.config.free_fields import with_optional_quotes
 from netconf.config.paths import bundled_file, exists, expand_home, suggest_file
+from netconf.config.reader import fill_message
 from netconf.config.schema import message_class
-from netconf.config.tree import Block, Place, quote
+from netconf.config.tree import Block, Entry, Place, quote
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +68,14 @@ class Section:
         """What an entry of a repeated message field would be if nothing were written in it."""
         kind = message_class(self.message.DESCRIPTOR.fields_by_name[field].message_type.full_name)
         return self._child(field, kind(), Block(self._block.origin))
+
+    def read_as(self, message: Any, defaults: Iterable[Entry]) -> Section:
+        """Checks a message of free fields against the schema of `message`, and fills that."""
+        written = with_optional_quotes(self._block)
+        names = {entry.name for entry in written.entries}
+        block = Block(written.origin, [*written.entries, *(entry for entry in defaults if entry.name not in names)])
+        fill_message(message, block, self._place)
+        return Section(message, block, self._place, self._job_folder)
 
     def error(self, text: str, field: str | None = None, index: int = 0) -> InputError:
         """An error located at the field's `index`-th value if that is written, and otherwise at this message."""

@@ -149,6 +149,9 @@ class ParamStore:
 
 
 def check_sharing(param: Param) -> None:
+    if param.spec.share_same_shape and param.shape != param.owner.shape:
+        text = f"expected the shape {param.shape}, but {param.owner.name!r} has shape {param.owner.shape}"
+        raise param.spec.error(text, "share_from")
     if math.prod(param.shape) != math.prod(param.owner.shape):
         text = (
             f"expected as many values as in shape {param.shape}, but {param.owner.name!r} has shape {param.owner.shape}"

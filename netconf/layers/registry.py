@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import netconf.layers
-from netconf.config.errors import suggest
+from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
 from netconf.layers.layer import Layer
 
 _Class = TypeVar("_Class", bound=type[Layer])
 _classes: dict[str, type[Layer]] = {}
-_user_classes: dict[str, type[Layer]] = {}
+user_classes: dict[str, type[Layer]] = {}
 
 
 def serves(*types: str) -> Callable[[_Class], _Class]:
@@ -28,9 +28,13 @@ def serves(*types: str) -> Callable[[_Class], _Class]:
 
 def register(name: str) -> Callable[[_Class], _Class]:
     """Marks a user's own class as the one for layers with `user_type: "<name>"`."""
+    if not isinstance(name, str) or not name:
+        raise InputError(f'register: expected a name, as in @netconf.register("wave"), found {name!r}')
 
     def mark(layer_class: _Class) -> _Class:
-        _user_classes[name] = layer_class
+        if not (isinstance(layer_class, type) and issubclass(layer_class, Layer)):
+            raise InputError(f"register: expected a subclass of netconf.Layer, found {layer_class!r}")
+        user_classes[name] = layer_class
         return layer_class
 
     return mark
@@ -41,10 +45,11 @@ def class_of(spec: Section) -> type[Layer]:
         if spec.type == "kUserLayer":
             raise spec.error("expected a type such as kConvolution, or a user_type; found neither", "type")
         return layer_classes()[spec.type]
-    if spec.user_type not in _user_classes:
-        hint = suggest(spec.user_type, _user_classes) or "; import the module that calls netconf.register"
-        raise spec.error(f"no layer class is registered as {spec.user_type!r}{hint}", "user_type")
-    return _user_classes[spec.user_type]
+    if spec.user_type not in user_classes:
+        advice = "name its file with --layers FILE.py, or in Python import it"
+        hint = suggest(spec.user_type, user_classes)
+        raise spec.error(f"no layer class is registered as {spec.user_type!r} ({advice}){hint}", "user_type")
+    return user_classes[spec.user_type]
 
 
 @functools.cache

@@ -35,9 +35,9 @@ def has_own_data(job: Section, phase: Phase) -> bool:
         return bool(data)
     # `exclude: kTrain` marks test data; it means validation data too only if the job asks for validation.
     asked = phase == "test" or job.validate_steps or job.validate_freq
-    return any(
-        asked or spec.include for spec in data if spec not in training or (phase == "test" and generates(job, phase))
-    )
+    feeds_itself = phase == "test" and generates(job, phase)
+    own = [spec for spec in data if spec not in training or spec.store_conf.holdout or feeds_itself]
+    return any(asked or spec.include for spec in own)
 
 
 def wire(context: Context, problems: Problems) -> Wiring:

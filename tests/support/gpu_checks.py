@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 import netconf
-from netconf.api.models import bundled_models, model_path
+from netconf.api.models import model_path
 from netconf.backends.reference.backend import ReferenceBackend
 from tests.support import checks
 from tests.support.draws import normal
-from tests.support.jobs import JUDGE, job_file, open_layer
+from tests.support.jobs import JUDGE, MODELS_WITH_DATA, job_file, open_layer
 from tests.support.layer_cases import LARGE_CASES, draw_large, draw_layer, layer_seeds
 from tests.support.net_cases import draw_net
 from tests.support.numpy_layer import wave_case
@@ -185,7 +185,7 @@ def all_checks(seeds):
         "long reductions": check_long_reductions,
         "NumPy layer": on_new_backend(checks.check_training, wave_case),
         **{f"precision {each}": partial(check_precision, each) for each in _MANTISSA_BITS},
-        **{f"model {name}": partial(check_model, name) for name in bundled_models()},
+        **{f"model {name}": partial(check_model, name) for name in MODELS_WITH_DATA},
         **{f"layer {type} {seed}": partial(check_layer, type, seed) for type, seed in layer_seeds(seeds)},
         **{
             f"updater {t} {s}": on_new_backend(checks.check_updater, draw_updater, t, s)

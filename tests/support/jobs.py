@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import netconf
+from netconf.api.models import bundled_models
 
 JUDGE = "reference:float64"
+MODELS_WITH_DATA = [name for name in bundled_models() if name not in ("resnet18", "resnet50")]
 
 
 def fields(**values):

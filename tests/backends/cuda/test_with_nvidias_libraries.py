@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import netconf
-from netconf.api.models import bundled_models, model_path
+from netconf.api.models import model_path
 from netconf.backends.cuda.blas import SIGNATURES
 from netconf.backends.cuda.convolution import Convolver
 from netconf.backends.cuda.device import compile_source
@@ -17,6 +17,7 @@ from netconf.backends.cuda.source import write_kernel, write_module
 from netconf.backends.reference.backend import ReferenceBackend
 from netconf.plan.ops import Convolution
 from tests.support import checks, gpu_checks
+from tests.support.jobs import MODELS_WITH_DATA
 from tests.support.layer_cases import draw_layer, layer_seeds
 from tests.support.updater_cases import UPDATERS, draw_updater
 from tools.bench.workload import NETS
@@ -76,7 +77,7 @@ def toolkit():
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_every_kernel_compiles_without_float64(toolkit, architecture):
-    models = training_plans(map(model_path, bundled_models()))
+    models = training_plans(map(model_path, MODELS_WITH_DATA))
     ops = [*(gpu_ops(plan, "FLOAT32") for plan in [*small_plans(), *models]), gpu_ops(models[0], "BF16")]
     source, names = write_module(write_kernel(g).text for each in ops for g in group_maps(each) if isinstance(g, list))
     ptx, cubin = compile_source(toolkit.nvrtc, source, architecture, "getPTX", "getCUBIN")
@@ -112,7 +113,7 @@ def test_every_convolution_has_a_plan(toolkit, precision):
     collector = Collector()
     for seed in range(12):
         checks.layer_results(draw_layer("kConvolution", seed), collector)
-    plans = [*collector.plans, *training_plans([*map(model_path, bundled_models()), NETS["mobilenet"]])]
+    plans = [*collector.plans, *training_plans([*map(model_path, MODELS_WITH_DATA), NETS["mobilenet"]])]
     convolutions = [op for plan in plans for op in gpu_ops(plan, precision) if isinstance(op, Convolution)]
     planner = convolver(toolkit, precision, deterministic=True)  # the stricter choice
     assert len([planner.lower(op) for op in convolutions]) > 80
