@@ -3,7 +3,8 @@
     python tools/compare_with_opencv.py --opencv-python ENV/bin/python FOLDER_OR_NET...
 
 OpenCV 5 reads no Caffe nets, so give an environment with `opencv-python-headless<5`. Errors are shares of an output's
-range, for the net as it is and for the job that `netconf convert` makes of it.
+range, for the net as it is and for the job that `netconf convert` makes of it. A DetectionOutput layer is judged on
+OpenCV's own sources, since a tiny error in those can change which boxes are kept.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from netconf.api.opening import open_job
 from netconf.interop.caffe.reading import read_caffe
 from netconf.interop.caffe.recognition import NET
 from netconf.interop.caffe.weights import layers_with_params, write_caffemodel
+from netconf.layers.detection import DetectionOutput
 from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.net.graph import Graph, lone_graph
@@ -135,7 +137,19 @@ def error_share(found: Arrays, expected: Arrays) -> float:
             return math.inf
         return np.abs(ours.ravel() - theirs.ravel()).max() / (np.ptp(theirs) or 1)
 
-    return float(np.max([share(found[name], expected[name]) for name in expected]))
+    return float(np.max([share(found[name], expected[name]) for name in found]))
+
+
+def detection_error(layer: DetectionOutput, theirs: Arrays) -> float:
+    """OpenCV has the rows in another order, and pads them with zeros."""
+
+    def in_order(output: np.ndarray) -> np.ndarray:
+        rows = output[output[..., 2] > 0]
+        return rows[np.lexsort(rows.T[::-1])]
+
+    (found,) = layer.compute(*(theirs[source.name] for source in layer.sources))
+    ours, expected = in_order(found), in_order(theirs[layer.output_names[0]])
+    return float(np.abs(ours - expected).max()) if len(ours) == len(expected) > 0 else math.inf
 
 
 def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> tuple[bool, str]:
@@ -148,7 +162,9 @@ def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> t
     seed_weights(graph, random)
     temper_scores(graph, inputs)
     write_caffemodel(weights := folder / "weights.caffemodel", graph)
-    layers = [opencv_name(layer) for name in names if (layer := graph.blobs[name].producer)]
+    detectors = [layer for layer in graph.layers if isinstance(layer, DetectionOutput)]
+    asked = [*names, *(layer.output_names[0] for layer in detectors)]
+    layers = [opencv_name(layer) for name in asked if (layer := graph.blobs[name].producer)]
     del graph
     convert_job(prototxt, converted := folder / "converted.prototxt", ())
     ours, native = (
@@ -159,12 +175,14 @@ def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> t
     if any(spec.type == "kAxpy" for spec in job.neuralnet.layer):
         prototxt, note = with_axpy_swapped(prototxt, folder), "  (Axpy's last two bottoms swapped for OpenCV)"
     try:
-        theirs = dict(zip(names, run_opencv(python, prototxt, weights, inputs, layers), strict=True))
+        theirs = dict(zip(asked, run_opencv(python, prototxt, weights, inputs, layers), strict=True))
     except CannotRun as reason:
         drift = error_share(native, ours)
         return drift <= BOUND, f"runs, and converted differs by {drift:.1e}; OpenCV cannot run it: {reason}"
     errors = error_share(ours, theirs), error_share(native, theirs)
-    return all(error <= BOUND for error in errors), "{:.1e}  converted {:.1e}".format(*errors) + note
+    of_detections = [detection_error(layer, theirs) for layer in detectors]
+    note += "".join(f"  detections {error:.1e}" for error in of_detections)
+    return all(error <= BOUND for error in (*errors, *of_detections)), "{:.1e}  converted {:.1e}".format(*errors) + note
 
 
 def main() -> int:

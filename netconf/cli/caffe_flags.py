@@ -41,6 +41,19 @@ def one_job(argument: str | None, flagged: str | None, name: str) -> str:
     return path
 
 
+def signal_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Training scripts often pass these, so they are taken, but only Ctrl-C's usual effect is honoured."""
+
+    def remark(context: click.Context, option: click.Parameter, effect: str | None) -> None:
+        if effect and (option.name, effect) != ("sigint_effect", "stop"):
+            click.echo(f"-{option.name} has no effect: Ctrl-C and SIGTERM write a snapshot and stop.", err=True)
+
+    effects = click.Choice(["snapshot", "stop", "none"])
+    for name in ("sigint_effect", "sighup_effect"):
+        command = flag(name, type=effects, callback=remark, hidden=True, expose_value=False)(command)
+    return command
+
+
 gpu_option = flag("gpu", callback=_gpu_overrides, metavar="N", help="Ask for this GPU, as gpu: N in the job does.")
 level_option = flag("level", type=int, metavar="N", help="The level of a Caffe net.")
 stage_option = flag(

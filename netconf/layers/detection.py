@@ -31,6 +31,7 @@ class DetectionOutput(DataShaped):
         offsets, scores, priors = arrays
         batch, (corners, variances) = len(offsets), priors[0].reshape(2, -1, 1, 4)
         boxes = self._decode(offsets.reshape(batch, -1, self._boxes_each, 4), corners, variances)
+        boxes = boxes.clip(0, 1) if self.conf.clip else boxes
         scores = scores.reshape(batch, -1, self.conf.num_classes)
         rows = np.concatenate([self._detect(image, boxes[image], scores[image]) for image in range(batch)])
         if not len(rows):
@@ -38,10 +39,8 @@ class DetectionOutput(DataShaped):
         return [rows.astype(scores.dtype)[None, None]]
 
     def _decode(self, offsets: np.ndarray, corners: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        moves, size = (
-            offsets if self.conf.variance_encoded else offsets * variances,
-            corners[..., 2:] - corners[..., :2],
-        )
+        moves = offsets if self.conf.variance_encoded else offsets * variances
+        size = corners[..., 2:] - corners[..., :2] + self.conf.in_pixels
         if self.conf.code != "CENTER_SIZE":
             return corners + moves * (np.tile(size, 2) if self.conf.code == "CORNER_SIZE" else 1)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -57,12 +56,9 @@ class DetectionOutput(DataShaped):
                 candidates = np.flatnonzero(passing[:, label])
                 candidates = candidates[_best(scores[candidates, label], conf.candidates)]
                 own = boxes[candidates, 0 if conf.share_location else label]
-                kept = list(_suppress(own, conf.max_overlap, conf.overlap_decay))
-                found.append(
-                    np.column_stack(
-                        [np.full((len(kept), 2), [image, int(label)]), scores[candidates[kept], label], own[kept]]
-                    )
-                )
+                kept = list(_suppress(own, conf.max_overlap, conf.overlap_decay, conf.in_pixels))
+                image_and_label = np.full((len(kept), 2), [image, int(label)])
+                found.append(np.column_stack([image_and_label, scores[candidates[kept], label], own[kept]]))
         rows = np.concatenate(found)
         return rows[np.sort(_best(rows[:, 2], conf.keep))]
 
@@ -71,15 +67,19 @@ def _best(scores: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
 
 
-def _suppress(boxes: np.ndarray, limit: float, decay: float) -> Iterator[int]:
+def _areas(sides: np.ndarray, in_pixels: bool) -> np.ndarray:
+    return np.where(sides < 0, 0, sides + in_pixels).prod(1)
+
+
+def _suppress(boxes: np.ndarray, limit: float, decay: float, in_pixels: bool) -> Iterator[int]:
     """The boxes that no earlier, kept one overlaps by more than `limit`."""
-    areas, worst = np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(1), np.zeros(len(boxes))
+    areas, worst = _areas(boxes[:, 2:] - boxes[:, :2], in_pixels), np.zeros(len(boxes))
     for i, box in enumerate(boxes):
         if worst[i] <= limit:
             yield i
             later = slice(i + 1, None)
             sides = np.minimum(boxes[later, 2:], box[2:]) - np.maximum(boxes[later, :2], box[:2])
-            shared = np.maximum(sides, 0).prod(1)
+            shared = _areas(sides, in_pixels)
             with np.errstate(invalid="ignore"):  # boxes without area overlap nothing
                 worst[later] = np.fmax(worst[later], shared / (areas[later] + areas[i] - shared))
             limit *= decay if limit > 0.5 else 1

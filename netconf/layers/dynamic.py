@@ -28,6 +28,11 @@ class DataShaped(Layer):
     reuses_latest = False  # so that a run that starts again does not compute it twice
     latest: Sequence[np.ndarray] = ()
 
+    @functools.cached_property
+    def _token(self) -> Tensor:
+        """Stands for the effects of a layer without outputs, which would otherwise be pruned."""
+        return Tensor.new(()).persistent()
+
     def guess_shapes(self) -> list[Shape]:
         raise NotImplementedError
 
@@ -45,7 +50,8 @@ class DataShaped(Layer):
 
     def compute_feature(self, plan: Plan) -> None:
         outputs = tuple(blob.tensor for blob in self.outputs)
-        shapes = [tensor.shape for tensor in outputs] if self.is_read else None
+        shapes = [tensor.shape for tensor in outputs] if self.is_read and outputs else None
+        outputs = outputs or (self._token,)
         plan.add(HostCall(functools.partial(self._call, shapes, plan.updates_state), self.arguments(plan), outputs))
 
     def _call(self, shapes: list[Shape] | None, is_new_pass: bool, *arrays: np.ndarray) -> Sequence[np.ndarray]:

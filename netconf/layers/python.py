@@ -98,9 +98,12 @@ class Python(DataShaped):
 
     def __init__(self, spec: Section, context: Context) -> None:
         super().__init__(spec, context)
-        self.source_count = (0, math.inf if spec.srclayers else 0)
+        self.source_count = (0, math.inf if spec.srclayers else 0)  # it reads only what it names
         self._object: Any = None
         self._planned: dict[tuple[Shape, ...], list[Shape]] = {}
+
+    def default_output_names(self) -> list[str]:
+        return [self.name] if self.conf.has_output else []
 
     @contextmanager
     def _blaming(self, action: str, while_running: bool = False) -> Iterator[None]:

@@ -47,6 +47,11 @@ def _last_blobs(graph: Graph, request: Request) -> list[str]:
     return [name for name in unread if name not in entering] or unread
 
 
+def _watchers(graph: Graph, request: Request) -> list[Layer]:
+    """The Python layers that have no output, and run for their effects."""
+    return [layer for layer in _computable(graph, request) if isinstance(layer, DataShaped) and not layer.output_names]
+
+
 class _Answer(Pass):
     outlets: dict[str, Tensor]
 
@@ -59,7 +64,10 @@ class ForwardPass(_Answer):
 
     def __init__(self, graph: Graph, request: Request) -> None:
         wanted = _last_blobs(graph, request) if request.outputs is None else request.outputs
-        layers = graph.leading_to(wanted)
+        watchers = _watchers(graph, request) if request.outputs is None else []
+        watched = [name for layer in watchers for name in graph.sources[layer]]
+        if not (layers := graph.leading_to([*wanted, *watched]) + watchers):
+            raise InputError("the net has no output, since a layer reads every blob; name the blobs that you want")
         with graph.reshaped(dict(request.shapes), layers):
             self.shapes = {name: blob.shape for name, blob in graph.blobs.items()}
             super().__init__(graph, layers, request.fed)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from netconf.api.opening import open_job
+from netconf.backends.cuda import libraries
 from netconf.interop.caffe.solver_state import read_state
 from netconf.interop.caffe.weights import Caffemodel, Source, write_blobs
 from netconf.train.learner import Learner
@@ -172,6 +173,21 @@ def test_device_and_seed(settings, gpu, prefer_cpu, seed):
     write_solver(settings)
     job = open_job("solver.prototxt").job.conf
     assert (job.gpu, job.prefer_cpu, job.seed) == (gpu, prefer_cpu, seed)
+
+
+def test_a_solver_for_the_gpu_says_that_it_runs_on_the_cpu(monkeypatch):
+    def find_none():
+        raise libraries.NoGpu("there is none")
+
+    monkeypatch.setattr("netconf.backends.cuda.backend.load_libraries", find_none)
+    write_solver("solver_mode: GPU")
+    assert "Running on the CPU, though the job asks for a GPU" in netconf("train -solver=solver.prototxt").stderr
+
+
+def test_the_flags_for_signals_are_taken():
+    write_solver()
+    notes = netconf(f"{TRAIN} -sigint_effect stop -sighup_effect snapshot").stderr
+    assert "-sighup_effect has no effect" in notes and "sigint" not in notes
 
 
 def test_multistep_changes_the_rate_at_most_once_in_a_step():

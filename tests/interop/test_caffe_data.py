@@ -76,9 +76,13 @@ def test_hdf5_output_adds_each_batch_and_replaces_only_its_own_file():
         run("a.h5")
 
 
-def test_memory_data_is_fed():
-    net = open_net(MEMORY + " transform_param { scale: 1 mirror: false }")
+@pytest.mark.parametrize(("transform", "is_noted"), [("scale: 1 mirror: false", False), ("scale: 2", True)])
+def test_memory_data_is_fed_as_it_is(transform, is_noted, caplog):
+    caplog.set_level("INFO", "netconf")
+    net = open_net(f"{MEMORY} transform_param {{ {transform} }}")
     assert net.shapes == {"x": (2, 1, 3, 4), "y": (2,)}
+    assert (net.forward({"x": np.ones((2, 1, 3, 4))}, ["x"])["x"] == 1).all()
+    assert ("net.prototxt:1: transform_param has no effect" in caplog.text) == is_noted
 
 
 def test_dummy_data_draws_its_random_tops_in_each_pass():
@@ -94,7 +98,6 @@ def test_dummy_data_draws_its_random_tops_in_each_pass():
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (MEMORY + " transform_param { scale: 2 }", "scale: MemoryData is fed from Python as it is"),
         (ROWS + " transform_param { }", "HDF5Data does not transform"),
         (ROWS, "'z' of 'a.h5': expected 2 rows, as 'x' has, found 1"),
         ('type: "Data" top: "x" data_param { source: "db" }', "needs data_param { batch_size"),

@@ -7,7 +7,7 @@ import pytest
 
 import netconf
 from netconf.api.opening import open_job
-from netconf.interop.caffe.net import original_layers
+from netconf.interop.caffe.weights import Caffemodel, write_caffemodel
 
 INPUT = 'input: "x" input_shape { dim: 2 dim: 3 }\n'
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
@@ -21,6 +21,11 @@ def layer(type_, bottoms, tops, rest="", name=None):
 def linear(bottom, top, rest="", filler=""):
     settings = f"inner_product_param {{ num_output: 3 weight_filler {{ {filler} }} }}"
     return layer("InnerProduct", bottom, top, f"{settings} {rest}")
+
+
+SHARING = layer(
+    "InnerProduct", "x", "y", 'param { name: "w" } inner_product_param { num_output: 2 transpose: true }'
+) + layer("InnerProduct", "x", "z", 'param { name: "w" %s } inner_product_param { num_output: 2 }')
 
 
 @pytest.fixture
@@ -62,6 +67,8 @@ def specs(path, **options):
         (layer("Relu", "x", "y"), "unknown layer type 'Relu'; did you mean 'ReLU'"),
         (layer("WindowData", "", "y"), "WindowData layers are not supported"),
         (layer("Input", "", "a b c", "input_param { shape {} shape {} }"), "one for all tops or one for each, found 2"),
+        (layer("Input", "x", "y"), "bottom: Input expects no bottom"),
+        (layer("Python", "x", "y", 'python_param { module: "m" }'), "Python needs python_param { layer"),
         ('layer { top: "y" }', "type: missing"),
         (linear("x", "y", "param {} param {} param {}"), "param: expected at most 2, one for each blob, found 3"),
         (linear("x", "y", "param { lr_mult: -1 }"), "lr_mult: expected at least 0"),
@@ -72,6 +79,7 @@ def specs(path, **options):
             linear("x", "y", 'param { name: "w" lr_mult: 2 }') + linear("y", "z", 'param { name: "w" lr_mult: 3 }'),
             "net:3: .* expected 2, as 'w' has at net:2, found 3",
         ),
+        (SHARING % "", r"net:3: layer 'z': .* expected the shape \(2, 3\), but 'w' has shape \(3, 2\)"),
         ('layers { layer { name: "c" type: "conv" } top: "c" }', "net:2: layer 'c': this is Caffe's V0 syntax"),
         ("layers { type: RELU }\nlayer {}", "net:2: .* found both; the first layer is at net:3"),
         ("input_dim: 1", "input_shape or input_dim, found both"),
@@ -144,7 +152,21 @@ def test_a_layers_own_phase_sets_its_behaviour(write):
 def test_repeated_names_are_numbered_and_remember_their_layers(write):
     path = write(INPUT, layer("ReLU", "x", "a", name="f"), layer("TanH", "a", "a", name="f"))
     assert list(open_net(path).layers) == ["x", "f", "f#2"]
-    assert [each.name for each in original_layers(open_job(path).job, "test")] == ["input", "f", "f"]
+    assert [each.translated_from.name for each in specs(path).values()] == ["input", "f", "f"]
+
+
+def test_a_number_sign_in_a_layers_own_name_is_kept(write):
+    first, second = linear("x", "fc#1", filler="value: 1"), linear("x", "fc#2", filler="value: 2")
+    write_caffemodel(Path("weights"), open_net(write(INPUT, first, second))._graph)
+    assert list(Caffemodel(Path("weights")).layers) == ["fc#1", "fc#2"]
+    net = netconf.Net.from_file(write(INPUT, linear("x", "fc#2")), weights="weights", device="reference")
+    assert (net.layers["fc#2"].params[0].value == 2).all()
+
+
+def test_a_net_whose_blobs_are_all_silenced_asks_for_names(write):
+    net = open_net(write(INPUT, layer("Silence", "x", "", name="hush")))
+    with pytest.raises(netconf.InputError, match="no output"):
+        net.forward({"x": X})
 
 
 def test_a_loss_without_a_top_counts_and_hides_no_blob(write):
@@ -168,6 +190,40 @@ def test_the_first_sharer_owns_the_values_and_takes_anyones_multipliers(write):
     owner = net.layers["z"].params[0].owner
     assert owner is net.layers["y"].params[0]
     assert (owner.spec.wd_scale, owner.value[0, 0]) == (0, 5)
+
+
+def test_permissive_sharing_needs_only_as_many_values(write):
+    layers = open_net(write(INPUT, SHARING % "share_mode: PERMISSIVE")).layers
+    layers["y"].params[0].value = X.reshape(3, 2)
+    np.testing.assert_array_equal(layers["z"].params[0].value, X)
+
+
+def detect(write, priors, settings):
+    """The rows for two priors that no offset moves, whose scores are 0.9 and 0.8."""
+    feed = {"offsets": np.zeros((1, 8)), "scores": np.array([[0, 0.9, 0, 0.8]]), "priors": np.array([[priors] * 2])}
+    inputs = (f'input: "{name}" input_shape {{ dim: {list(array.shape)} }}\n' for name, array in feed.items())
+    conf = f"detection_output_param {{ num_classes: 2 nms_param {{ nms_threshold: 0.45 }} {settings} }}"
+    return open_net(write(*inputs, layer("DetectionOutput", " ".join(feed), "y", conf))).forward(feed)["y"][0, 0]
+
+
+@pytest.mark.parametrize(
+    ("priors", "settings", "boxes"),
+    [
+        ([-2, 0, 1, 1, 0, 0, 1, 1], "", [[-2, 0, 1, 1], [0, 0, 1, 1]]),
+        ([-2, 0, 1, 1, 0, 0, 1, 1], "clip: 1", [[0, 0, 1, 1]]),
+        ([0, 0, 2, 2, 1, 0, 3, 2], "", [[0, 0, 2, 2], [1, 0, 3, 2]]),  # they share 2 of 6 units
+        ([0, 0, 2, 2, 1, 0, 3, 2], "normalized_bbox: false", [[0, 0, 2, 2]]),  # and 6 of 12 pixels
+        ([0, 0, 2, 2, 0, 0, 2, 2], "normalized_bbox: false code_type: CENTER_SIZE", [[0, 0, 3, 3]]),
+    ],
+)
+def test_detections_may_be_clipped_or_in_pixels(write, priors, settings, boxes):
+    assert detect(write, priors, settings)[:, 3:].tolist() == boxes
+
+
+def test_ssds_own_deploy_nets_run_though_they_name_a_folder_for_results(write, caplog):
+    caplog.set_level("INFO", "netconf")
+    assert len(detect(write, [0, 0, 1, 1] * 2, 'save_output_param { output_directory: "results" }')) == 1
+    assert "net:4: save_output_param has no effect" in caplog.text and not Path("results").exists()
 
 
 def test_v1_lists_and_transforms_move_to_their_current_places(write):

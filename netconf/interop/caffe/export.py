@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf import text_format
@@ -13,13 +12,13 @@ from netconf.config.tree import quote
 from netconf.interop.caffe.export_inputs import describe_preparation, is_input
 from netconf.interop.caffe.export_layers import Inexpressible, Step, steps_of
 from netconf.interop.caffe.weights import Source
+from netconf.interop.inference import find_predictions
 from netconf.layers.layer import Inserted, Layer
 from netconf.net.graph import Graph
 from netconf.net.naming import Detach
 
 HEADING = "# A deploy net, exported by netconf."
 
-_PREDICTING_LOSSES = ("kSoftmaxLoss", "kCudnnSoftmaxLoss", "kInfogainLoss", "kSigmoidLoss")
 _JUDGES = ("kAccuracy", "kArgSort", "kCSVOutput", "kRecordOutput", "kHDF5Output")  # and the losses
 _SAFE_IN_PLACE = ("BatchNorm", "Bias", "Dropout", "ELU", "PReLU", "ReLU", "Scale", "Sigmoid", "TanH")
 _SHARING_MEMORY = ("Flatten", "Reshape", "Split", "Concat", "Slice", "Parameter", "DummyData")
@@ -109,28 +108,8 @@ def _is_judge(layer: Layer) -> bool:
 
 def _predicting_layers(graph: Graph) -> list[Layer]:
     """Those that the net's outputs and scores depend on, and the losses that stand for probabilities."""
-    judged = _downstream(graph, filter(_is_judge, graph.layers))
-    learned = _downstream(graph, (layer for layer in graph.layers if layer.params))
-    wanted = {name for name in graph.unread(graph.layers) if name not in judged}
-    normalised = {graph.sources[layer][0] for layer in graph.layers if layer.type in ("kSoftmax", "kSigmoid")}
-    losses = []
-    for layer in filter(_is_judge, graph.layers):
-        sources = [name for name in graph.sources[layer] if name not in judged]
-        wanted.update([name for name in sources if name in learned] or sources[:1])
-        if layer.type in _PREDICTING_LOSSES and (scores := graph.sources[layer][0]) not in normalised | judged:
-            normalised.add(scores)
-            wanted.add(scores)
-            losses.append(layer)
+    wanted, losses = find_predictions(graph, _is_judge)
     return [layer for layer in graph.leading_to(wanted) if not isinstance(layer, Detach)] + losses
-
-
-def _downstream(graph: Graph, layers: Iterable[Layer]) -> set[str]:
-    """Their outputs, and all that depend on those."""
-    names = {name for layer in layers for name in layer.output_names}
-    for layer, sources in graph.sources.items():
-        if names.intersection(sources):
-            names.update(layer.output_names)
-    return names
 
 
 def _work_in_place(layers: Any) -> None:

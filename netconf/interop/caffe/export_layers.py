@@ -141,11 +141,8 @@ def _pooling(layer: Any) -> list[Step]:
     if any(p >= k for p, k in zip(pad, kernel)):
         raise Inexpressible("pooling with padding as wide as the kernel")
     settings = {"pool": _POOLS[conf.pool]}
-    for field, stem, (height, width) in (
-        ("kernel_size", "kernel", kernel),
-        ("stride",) * 2 + (stride,),
-        ("pad", "pad", pad),
-    ):
+    for field, (height, width) in {"kernel_size": kernel, "stride": stride, "pad": pad}.items():
+        stem = field.removesuffix("_size")
         settings |= {field: height} if height == width else {f"{stem}_h": height, f"{stem}_w": width}
     return [Step("Pooling", {"pooling_param": settings}), *_surplus_windows_cut(layer)]
 

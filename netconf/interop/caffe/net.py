@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from netconf.config.errors import Problems
-from netconf.config.job import Job
 from netconf.config.section import Section
 from netconf.config.tree import Block, Scalar
 from netconf.interop.caffe.fields import to_block
@@ -18,7 +17,7 @@ from netconf.interop.caffe.wiring import check_counts, wiring_faults
 from netconf.layers.inputs import Entry
 from netconf.layers.layer import Layer, Phase
 from netconf.layers.registry import layer_classes
-from netconf.net.wiring import PHASES, layers_in
+from netconf.net.wiring import PHASES
 
 _BEHAVIOURS = {"TRAIN": "kTrain", "TEST": "kTest"}
 
@@ -55,11 +54,6 @@ def translate_net(net: Section, states: Mapping[Phase, State], uses_all: bool = 
     describe_params([use for each in training_first for use in _param_uses(each)])
     layers = [block for each in translated for block in _blocks(each, states)]
     return to_block({"layer": layers, "report_outputs": True}, net.origin)
-
-
-def original_layers(job: Job, phase: Phase) -> list[Section]:
-    """The Caffe layers that a phase's net was translated from."""
-    return list(dict.fromkeys(filter(None, (spec.translated_from for spec in layers_in(job.conf, phase)))))
 
 
 def _by_behaviour(layer: Section, phases: list[Phase], states: Mapping[Phase, State]) -> dict[str | None, list[Phase]]:

@@ -30,6 +30,7 @@ def describe_params(uses: list[Use]) -> None:
             if use.place != owner.place:
                 use.native.clear()
                 use.native["share_from"] = owner.written.name
+                use.native["share_same_shape"] = use.written.share_mode == "STRICT"
                 continue
             use.native |= multipliers | use.native  # a translator knows which blobs are never trained
             if is_shared:

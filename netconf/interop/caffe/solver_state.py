@@ -13,14 +13,8 @@ from netconf.config.errors import InputError, Problems
 from netconf.config.paths import exists
 from netconf.config.schema import message_class
 from netconf.config.tree import printable, quote
-from netconf.interop.caffe.weights import (
-    HDF5_SIGNATURE,
-    array_blob,
-    blob_array,
-    caffe_shape,
-    hdf5_kind,
-    whole_file,
-)
+from netconf.data.whole_file import whole_file
+from netconf.interop.caffe.weights import HDF5_SIGNATURE, array_blob, blob_array, caffe_shape, hdf5_kind
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape, Tensor
 from netconf.train.checkpoint import first_bytes, is_safetensors

@@ -16,7 +16,7 @@ def tidy(job: Section, message: Any) -> None:
     """Changes `message`, which is a copy of the job's."""
     needs_sources = _not_in_a_row(job)
     for spec, layer in zip(job.neuralnet.layer, message.neuralnet.layer):
-        if spec not in needs_sources:
+        if spec not in needs_sources and spec.type != "kPython":  # which otherwise has no source
             layer.ClearField("srclayers")
         if spec.outputs == [spec.name] and spec.type not in ("kSlice", "kRecordInput"):  # these two heed their names
             layer.ClearField("outputs")

@@ -2,19 +2,18 @@
 
 import math
 import mmap
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from netconf.config.errors import InputError, RunError
+from netconf.config.errors import InputError
 from netconf.config.schema import message_class
-from netconf.config.tree import printable, quote
+from netconf.config.tree import quote
+from netconf.data.whole_file import whole_file
 from netconf.interop.caffe.wire import DELIMITED, field_start, fields
 from netconf.layers.layer import Layer
 from netconf.layers.linear import Convolution
@@ -85,7 +84,7 @@ class Caffemodel(Weights):
             text = "expected a whole caffemodel, found a damaged or cut-off one"
             raise InputError(f"{self.name}: {text} ({error})") from None
         self.layers: dict[str, dict] = {name: {} for name, _ in saved}
-        self.layers |= numbered((caffe_name(k), v) for k, v in saved if v)
+        self.layers |= numbered((name, blobs) for name, blobs in saved if blobs)
         self.names = {f"{name}/{position}" for name, blobs in self.layers.items() for position in blobs}
 
     def array(self, name: str) -> np.ndarray:
@@ -104,8 +103,15 @@ def numbered(named: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def caffe_name(name: str) -> str:
-    return re.sub(r"(?<=\D)#\d+$|(?<=\d)#\d+$", "", name)
+def with_caffe_names(graph: Graph) -> list[tuple[str, Layer]]:
+    """The layers that have parameters. `name#2` is Caffe's `name` again if it stands beside a layer of that name."""
+    names = {spec.name for spec in graph.job.neuralnet.layer}
+
+    def caffe_name(name: str) -> str:
+        stem, _, count = name.rpartition("#")
+        return stem if count.isdecimal() and stem in names else name
+
+    return [(caffe_name(layer.spec.name), layer) for layer in layers_with_params(graph)]
 
 
 def caffe_shape(layer: Layer, param: Param) -> Shape:
@@ -127,7 +133,7 @@ def sources_of(layer: Layer) -> list[Source]:
 
 def write_caffemodel(path: Path, graph: Graph, hdf5: bool = False) -> None:
     """Saves each layer's parameters as they are. The file appears whole or not at all."""
-    layers = [(caffe_name(layer.spec.name), sources_of(layer)) for layer in layers_with_params(graph)]
+    layers = [(name, sources_of(layer)) for name, layer in with_caffe_names(graph)]
     write_blobs(path, graph.job.name, layers, hdf5)
 
 
@@ -139,23 +145,6 @@ def write_blobs(path: Path, net: str, layers: Sequence[tuple[str, list[Source]]]
             _write_binary(file, net, layers)
             if file.tell() > _MOST_BYTES:
                 raise OSError("a binary caffemodel holds at most 2 GiB")
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with draft.open("w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise RunError(f"cannot write {printable(str(path))}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _binary_layers(path: Path) -> list[SavedLayer]:

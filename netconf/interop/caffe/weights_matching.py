@@ -8,7 +8,7 @@ import numpy as np
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
 from netconf.config.tree import printable
-from netconf.interop.caffe.weights import Caffemodel, caffe_name, caffe_shape, layers_with_params, numbered
+from netconf.interop.caffe.weights import Caffemodel, caffe_shape, numbered, with_caffe_names
 from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
@@ -23,7 +23,7 @@ def misfit(layer: Section, text: str) -> InputError:
 
 
 def by_saved_name(graph: Graph) -> dict[str, Layer]:
-    return numbered((caffe_name(layer.spec.name), layer) for layer in layers_with_params(graph))
+    return numbered(with_caffe_names(graph))
 
 
 def is_whole_batch_norm(layer: Layer) -> bool:

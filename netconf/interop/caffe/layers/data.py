@@ -4,6 +4,7 @@ import math
 
 from netconf.config.section import Section
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import needed, note_no_effect
 
 
 def _tops(layer: Section, least: int = 1, most: float = math.inf) -> list[str]:
@@ -15,10 +16,10 @@ def _tops(layer: Section, least: int = 1, most: float = math.inf) -> list[str]:
     return layer.top
 
 
-def _needed(layer: Section, message: str, field: str) -> int | str:
-    if not (value := getattr(getattr(layer, message), field)):
-        raise getattr(layer, message).error(f"{layer.type} needs {message} {{ {field}: ... }}, found none", field)
-    return value
+def _for_each_top(conf: Section, field: str, tops: int) -> list:
+    if len(values := getattr(conf, field)) not in (1, tops):
+        raise conf.error(f"expected one for all tops or one for each, found {len(values)}", field)
+    return values * (tops // len(values))
 
 
 def _one_for_each_top(layer: Section, natives: list[Fields]) -> list[Fields]:
@@ -52,8 +53,8 @@ def database(layer: Section) -> Fields:
         raise transform.error("expected force_color or force_gray, found both", "force_gray")
     store = {
         "backend": layer.data_param.backend.lower(),
-        "path": _needed(layer, "data_param", "source"),
-        "batchsize": [_needed(layer, "data_param", "batch_size")],
+        "path": needed(layer, "data_param", "source"),
+        "batchsize": [needed(layer, "data_param", "batch_size")],
         "channels": 3 if transform.force_color else 1 if transform.force_gray else None,
     }
     return _records(layer, store)
@@ -67,9 +68,9 @@ def image_list(layer: Section) -> Fields:
         raise conf.error(text, "new_height" if conf.new_height else "new_width")
     store = {
         "backend": "images",
-        "path": _needed(layer, "image_data_param", "source"),
+        "path": needed(layer, "image_data_param", "source"),
         "path_prefix": conf.root_folder or None,
-        "batchsize": [_needed(layer, "image_data_param", "batch_size")],
+        "batchsize": [needed(layer, "image_data_param", "batch_size")],
         "shuffle": conf.shuffle,
         "random_skip": conf.rand_skip - 1 if conf.rand_skip > 1 else None,
         "channels": 3 if conf.is_color else 1,
@@ -86,8 +87,8 @@ def hdf5_arrays(layer: Section) -> list[Fields]:
     first, *others = _tops(layer)
     store = {
         "backend": "hdf5",
-        "path": _needed(layer, "hdf5_data_param", "source"),
-        "batchsize": [_needed(layer, "hdf5_data_param", "batch_size")],
+        "path": needed(layer, "hdf5_data_param", "source"),
+        "batchsize": [needed(layer, "hdf5_data_param", "batch_size")],
         "shuffle": layer.hdf5_data_param.shuffle,
         "has_label": False,
     }
@@ -97,38 +98,36 @@ def hdf5_arrays(layer: Section) -> list[Fields]:
 
 @translates("HDF5Output")
 def hdf5_output(layer: Section) -> Fields:
-    return {"type": "kHDF5Output", "store_conf": {"path": _needed(layer, "hdf5_output_param", "file_name")}}
+    return {"type": "kHDF5Output", "store_conf": {"path": needed(layer, "hdf5_output_param", "file_name")}}
+
+
+@translates("Input")
+def input_(layer: Section) -> list[Fields]:
+    shapes = _for_each_top(layer.input_param, "shape", len(_tops(layer)))
+    return _one_for_each_top(layer, [{"type": "kInput", "input_conf": {"shape": shape.dim}} for shape in shapes])
 
 
 @translates("MemoryData")
 def memory_data(layer: Section) -> list[Fields]:
     _tops(layer, 2, 2)
     transform = layer.transform_param
-    for field in transform.written():
-        if getattr(transform, field) != (1 if field == "scale" else 0):
-            text = "MemoryData is fed from Python as it is: apply this to the arrays, and remove it here"
-            raise transform.error(text, field)
-    shape = [_needed(layer, "memory_data_param", field) for field in ("batch_size", "channels", "height", "width")]
+    if any(getattr(transform, field) != (1 if field == "scale" else 0) for field in transform.written()):
+        note_no_effect(layer, "transform_param", "as in Caffe, MemoryData takes arrays as they are")
+    shape = [needed(layer, "memory_data_param", field) for field in ("batch_size", "channels", "height", "width")]
     return _one_for_each_top(layer, [{"type": "kInput", "input_conf": {"shape": each}} for each in (shape, shape[:1])])
 
 
 @translates("DummyData")
 def dummy_data(layer: Section) -> list[Fields]:
     conf, count = layer.dummy_data_param, len(_tops(layer))
-
-    def for_each_top(field: str) -> list:
-        if len(values := getattr(conf, field)) not in (1, count):
-            raise conf.error(f"expected one, or one for each of {count} tops, found {len(values)}", field)
-        return values * (count // len(values))
-
     sizes = ("num", "channels", "height", "width")
     if not any(map(conf.has, sizes)):
-        shapes = [shape.dim for shape in for_each_top("shape")]
+        shapes = [shape.dim for shape in _for_each_top(conf, "shape", count)]
     elif conf.shape:
         raise conf.error("expected shape, or num, channels, height and width; found both", "shape")
     else:
-        shapes = [list(shape) for shape in zip(*map(for_each_top, sizes))]
-    fills = map(_fill, for_each_top("data_filler"), shapes) if conf.data_filler else [{}] * count
+        shapes = [list(shape) for shape in zip(*(_for_each_top(conf, size, count) for size in sizes))]
+    fills = map(_fill, _for_each_top(conf, "data_filler", count), shapes) if conf.data_filler else [{}] * count
     natives = [{"type": "kFill", "fill_conf": {"shape": shape, **fill}} for shape, fill in zip(shapes, fills)]
     return _one_for_each_top(layer, natives)
 

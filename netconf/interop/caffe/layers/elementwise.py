@@ -3,14 +3,9 @@
 from netconf.config.section import Section
 from netconf.interop.caffe.fillers import filler
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import written
 
 _WITHOUT_SETTINGS = {"AbsVal": "kAbs", "Axpy": "kAxpy", "BNLL": "kSoftplus", "Sigmoid": "kSigmoid", "TanH": "kTanh"}
-
-
-def written(settings: Section, *same: str, **renamed: str) -> Fields:
-    """Those of the fields that the net writes, under their native names, for settings whose defaults agree."""
-    names = dict(zip(same, same)) | renamed
-    return {native: getattr(settings, name) for native, name in names.items() if settings.has(name)}
 
 
 def _param(settings: Section, field: str) -> Fields:

@@ -4,8 +4,8 @@ from google.protobuf.message import DecodeError
 
 from netconf.config.schema import message_class
 from netconf.config.section import Section
-from netconf.interop.caffe.layers.elementwise import written
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import written
 
 _AVERAGING = {"VALID": "OVER_COUNTED", "FULL": "OVER_POSITIONS", "BATCH_SIZE": "OVER_SAMPLES", "NONE": "NO_AVERAGING"}
 

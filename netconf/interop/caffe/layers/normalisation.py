@@ -2,8 +2,8 @@
 
 from netconf.config.section import Section
 from netconf.interop.caffe.fillers import filler
-from netconf.interop.caffe.layers.windows import written
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import written
 
 
 def _share_of_new(conf: Section, field: str) -> float:
@@ -20,8 +20,7 @@ def batch_norm(layer: Section) -> Fields:
         "affine": False,
         "running_sums": True,
         "momentum": _share_of_new(conf, "moving_average_fraction"),
-        "eps": written(conf, "eps"),
-        "use_running_stats": written(conf, "use_global_stats"),
+        **written(conf, "eps", use_running_stats="use_global_stats"),
     }
     return {"type": "kBatchNorm", "batchnorm_conf": settings, "param": [{}, {}, {}]}
 
@@ -29,7 +28,7 @@ def batch_norm(layer: Section) -> Fields:
 @translates("BN")
 def pspnet_batch_norm(layer: Section) -> Fields:
     conf = layer.bn_param
-    settings = {"momentum": _share_of_new(conf, "momentum"), "eps": written(conf, "eps")}
+    settings = {"momentum": _share_of_new(conf, "momentum")} | written(conf, "eps")
     variance = {} if conf.frozen else {"init": {"type": "kConstant", "value": 0}}
     return {
         "type": "kBatchNorm",
@@ -42,14 +41,14 @@ def pspnet_batch_norm(layer: Section) -> Fields:
 @translates("LRN")
 def lrn(layer: Section) -> Fields:
     conf = layer.lrn_param
-    settings = {field: written(conf, field) for field in ("local_size", "alpha", "beta", "norm_region")}
-    knorm = written(conf, "k") if conf.norm_region == "ACROSS_CHANNELS" else None  # within a channel, Caffe adds 1
-    return {"type": "kLRN", "lrn_conf": settings | {"knorm": knorm}}
+    settings = written(conf, "local_size", "alpha", "beta", "norm_region")
+    knorm = written(conf, knorm="k") if conf.norm_region == "ACROSS_CHANNELS" else {}  # within a channel, Caffe adds 1
+    return {"type": "kLRN", "lrn_conf": settings | knorm}
 
 
 @translates("MVN")
 def mvn(layer: Section) -> Fields:
-    settings = {field: written(layer.mvn_param, field) for field in ("normalize_variance", "across_channels", "eps")}
+    settings = written(layer.mvn_param, "normalize_variance", "across_channels", "eps")
     return {"type": "kMVN", "mvn_conf": settings | {"min_axes": 4}}
 
 
@@ -59,6 +58,6 @@ def normalize(layer: Section) -> Fields:
     settings = {"across_spatial": conf.across_spatial, "channel_shared": conf.channel_shared}
     return {
         "type": "kNormalize",
-        "normalize_conf": settings | {"eps": written(conf, "eps")},
+        "normalize_conf": settings | written(conf, "eps"),
         "param": [{"init": filler(conf.scale_filler)} if conf.has("scale_filler") else {}],
     }

@@ -2,8 +2,8 @@
 
 from netconf.config.section import Section
 from netconf.interop.caffe.fillers import filler
-from netconf.interop.caffe.layers.windows import positive, written
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import positive, written
 
 
 @translates("RNN", "LSTM")
@@ -15,7 +15,7 @@ def recurrent(layer: Section) -> Fields:
     read_out = [weight, bias] if layer.type == "RNN" else []
     return {
         "type": f"k{layer.type}",
-        "recurrent_conf": {"num_output": positive(conf, "num_output"), "expose_hidden": written(conf, "expose_hidden")},
+        "recurrent_conf": {"num_output": positive(conf, "num_output")} | written(conf, "expose_hidden"),
         "param": [{"init": filler(each)} for each in (weight, bias, *static, weight, *read_out)],
     }
 

@@ -1,8 +1,8 @@
 """The forks' layers that resize planes or deal in boxes: Interp, ROIPooling and PriorBox."""
 
 from netconf.config.section import Section
-from netconf.interop.caffe.layers.windows import per_axis, positive, written
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import per_axis, positive, written
 
 
 @translates("Interp")
@@ -29,7 +29,7 @@ def _new_size(conf: Section) -> Fields:
 def roi_pooling(layer: Section) -> Fields:
     conf = layer.roi_pooling_param
     bins = {field: positive(conf, field) for field in ("pooled_h", "pooled_w")}
-    return {"type": "kROIPooling", "roipooling_conf": bins | {"spatial_scale": written(conf, "spatial_scale")}}
+    return {"type": "kROIPooling", "roipooling_conf": bins | written(conf, "spatial_scale")}
 
 
 @translates("PriorBox")
@@ -37,6 +37,6 @@ def prior_box(layer: Section) -> Fields:
     conf = layer.prior_box_param
     # SSD drops the fractions of the sizes.
     sizes = {field: [size // 1 for size in getattr(conf, field)] or None for field in ("min_size", "max_size")}
-    same = {field: written(conf, field) for field in ("aspect_ratio", "flip", "clip", "variance", "offset")}
+    same = written(conf, "aspect_ratio", "flip", "clip", "variance", "offset")
     grid = {"image_size": per_axis(conf, "img_size", "img") or None, "step": per_axis(conf, "step") or None}
     return {"type": "kPriorBox", "priorbox_conf": sizes | same | grid}

@@ -2,8 +2,8 @@
 
 from netconf.config.section import Section
 from netconf.interop.caffe.fillers import filler
-from netconf.interop.caffe.layers.elementwise import written
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import positive, written
 
 _REDUCTIONS = {"ASUM": "ABSOLUTE_SUM", "SUMSQ": "SQUARED_SUM"}
 
@@ -82,10 +82,8 @@ def parameter(layer: Section) -> Fields:
 @translates("Embed")
 def embed(layer: Section) -> Fields:
     settings = layer.embed_param
-    for field in ("input_dim", "num_output"):
-        if not getattr(settings, field):
-            raise settings.error("expected at least 1", field)
-    conf = {"vocab_size": settings.input_dim, "feature_dim": settings.num_output, "bias_term": settings.bias_term}
+    rows, columns = positive(settings, "input_dim"), positive(settings, "num_output")
+    conf = {"vocab_size": rows, "feature_dim": columns, "bias_term": settings.bias_term}
     fillers = [settings.weight_filler, *[settings.bias_filler] * settings.bias_term]
     params = [{"init": filler(each)} for each in fillers]
     return {"type": "kEmbedding", "embedding_conf": conf | {"keep_shape": True}, "param": params}

@@ -1,36 +1,11 @@
 """Caffe's layers that slide a window, and its inner product."""
 
-from typing import Any
-
 from netconf.config.section import Section
 from netconf.interop.caffe.fillers import filler
 from netconf.interop.caffe.registry import Fields, translates
+from netconf.interop.caffe.settings import per_axis, positive, written
 
 _POOLS = {"MAX": "MAX", "AVE": "AVG", "STOCHASTIC": "STOCHASTIC"}
-
-
-def written(conf: Section, field: str) -> Any:
-    """A setting, or None if the native default, which is the same, may stand for it."""
-    return getattr(conf, field) if conf.has(field) else None
-
-
-def positive(conf: Section, field: str) -> Any:
-    if not (value := getattr(conf, field)) > 0:
-        raise conf.error(f"expected a {field} above 0, found {value if conf.has(field) else 'none'}", field)
-    return value
-
-
-def per_axis(conf: Section, field: str, stem: str | None = None) -> list[Any]:
-    """The values of a setting that may also be written as `<stem>_h` and `<stem>_w`; none if it is not written."""
-    pair = [f"{stem or field}_{side}" for side in "hw"]
-    if not any(map(conf.has, pair)):
-        value = getattr(conf, field)
-        return value if isinstance(value, list) else [value] * conf.has(field)
-    if conf.has(field):
-        raise conf.error(f"expected either {field} or {pair[0]} and {pair[1]}, found both", field)
-    if field != "pad" and not all(map(conf.has, pair)):
-        raise conf.error(f"expected both {pair[0]} and {pair[1]}, found one", next(filter(conf.has, pair)))
-    return [getattr(conf, name) for name in pair]
 
 
 def _window(conf: Section) -> Fields:
@@ -40,7 +15,7 @@ def _window(conf: Section) -> Fields:
 
 
 def _patches(conf: Section) -> Fields:
-    return _window(conf) | {"dilation": written(conf, "dilation"), "axis": written(conf, "axis")}
+    return _window(conf) | written(conf, "dilation", "axis")
 
 
 def _weight_and_bias(conf: Section) -> list[Fields]:
@@ -53,8 +28,8 @@ def convolution(layer: Section) -> Fields:
     conf = layer.convolution_param
     filters = positive(conf, "num_output")
     # DepthwiseConvolution is only a faster Convolution, but ConvolutionDepthwise needs no `group`.
-    group = filters if layer.type == "ConvolutionDepthwise" and not conf.has("group") else written(conf, "group")
-    weight = {"num_filters": filters, "group": group, "bias_term": written(conf, "bias_term"), "flat_weight": False}
+    group = filters if layer.type == "ConvolutionDepthwise" else None
+    weight = {"num_filters": filters, "group": group, "flat_weight": False} | written(conf, "group", "bias_term")
     return {
         "type": "kDeconvolution" if layer.type == "Deconvolution" else "kConvolution",
         "convolution_conf": weight | _patches(conf),
@@ -70,7 +45,7 @@ def im2col(layer: Section) -> Fields:
 @translates("InnerProduct")
 def inner_product(layer: Section) -> Fields:
     conf = layer.inner_product_param
-    options = {field: written(conf, field) for field in ("bias_term", "transpose", "axis")}
+    options = written(conf, "bias_term", "transpose", "axis")
     return {
         "type": "kInnerProduct",
         "innerproduct_conf": {"num_output": positive(conf, "num_output")} | options,
