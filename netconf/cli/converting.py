@@ -4,13 +4,16 @@ from typing import Any
 
 import click
 
+from netconf.cli.caffe_flags import level_option, stage_option
 from netconf.cli.options import (
+    device_option,
     force_option,
     job_argument,
     json_option,
     output_option,
     python_option,
     set_option,
+    threads_option,
     weights_option,
     workspace_option,
 )
@@ -20,6 +23,8 @@ from netconf.cli.outcome import outcome
 @click.command()
 @job_argument
 @output_option
+@level_option
+@stage_option
 @set_option
 @force_option
 @python_option
@@ -37,12 +42,16 @@ def convert(as_json: bool, **options: Any) -> None:
 @output_option
 @weights_option
 @workspace_option
+@level_option
+@stage_option
+@device_option
+@threads_option
 @set_option
 @force_option
 @python_option
 @json_option
 def export(as_json: bool, **options: Any) -> None:
-    """Write a job's weights as a .caffemodel, with its deploy prototxt."""
+    """Write a trained net as .onnx, or as a .caffemodel with its deploy prototxt."""
     with outcome(as_json) as result:
         from netconf.api.conversion import export_job
 

@@ -37,11 +37,12 @@ class Pooling(Layer):
         if len(self.output_names) > 1 and self.conf.pool == "MAX":
             self.add_output(self.y.shape)
 
+    @property
+    def counts_padding(self) -> bool:
+        return self.conf.count_include_pad if self.conf.has("count_include_pad") else self.type != "kCudnnPool"
+
     def compute_feature(self, plan: Plan) -> None:
-        counts_padding = (
-            self.conf.count_include_pad if self.conf.has("count_include_pad") else self.type != "kCudnnPool"
-        )
-        self._pool = _make_pool(self, self.y, self.window, counts_padding)
+        self._pool = _make_pool(self, self.y, self.window, self.counts_padding)
         self._pool.forward(plan)
         if self.outputs[1:] and isinstance(self._pool, MaxPool):
             plan.assign(self.outputs[1].tensor, self._pool.winners)
@@ -58,10 +59,10 @@ class PyramidPooling(Layer):
 
     def setup(self) -> None:
         expect_spatial_source(self)
-        self._windows = [self._window(2**level) for level in range(self.required("pyramid_height"))]
-        self._shapes = [(*self.x.shape[:2], *count_windows(self, each, "CEIL_INSIDE")) for each in self._windows]
-        joined = self.x.shape[0], sum(math.prod(shape[1:]) for shape in self._shapes)
-        self.add_output(joined if self._shapes[1:] else self._shapes[0])
+        self.windows = [self._window(2**level) for level in range(self.required("pyramid_height"))]
+        self.level_shapes = [(*self.x.shape[:2], *count_windows(self, each, "CEIL_INSIDE")) for each in self.windows]
+        joined = self.x.shape[0], sum(math.prod(shape[1:]) for shape in self.level_shapes)
+        self.add_output(joined if self.level_shapes[1:] else self.level_shapes[0])
 
     def _window(self, bins: int) -> Window:
         sizes = self.x.shape[2:]
@@ -73,7 +74,7 @@ class PyramidPooling(Layer):
 
     def _levels(self, joined: Tensor) -> list[Tensor]:
         levels, start = [], 0
-        for shape in self._shapes:
+        for shape in self.level_shapes:
             level = joined.as_matrix().narrow(1, start, math.prod(shape[1:]))
             start += level.shape[1]
             levels.append(unflattened(level, 1, shape[1:]))
@@ -81,7 +82,7 @@ class PyramidPooling(Layer):
 
     def compute_feature(self, plan: Plan) -> None:
         self._pools = []
-        for index, (level, window) in enumerate(zip(self._levels(self.y), self._windows)):
+        for index, (level, window) in enumerate(zip(self._levels(self.y), self.windows)):
             self._pools.append(pool := _make_pool(self, Tensor.new(level.shape), window, draw=index))
             pool.forward(plan)
             plan.assign(level, pool.y)

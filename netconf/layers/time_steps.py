@@ -13,15 +13,15 @@ class Retime(Inserted):
 
     def __init__(self, reader: Layer, name: str, source_steps: int, steps: int, start: int, stride: int) -> None:
         super().__init__(reader, name)
-        self._source_steps, self.steps, self._start, self._stride = source_steps, steps, start, stride
+        self.source_steps, self.steps, self.start, self.stride = source_steps, steps, start, stride
 
     def _retimed_shape(self, shape: Shape) -> Shape:
-        return shape[0] // self._source_steps * self.steps, *shape[1:]
+        return shape[0] // self.source_steps * self.steps, *shape[1:]
 
     def setup(self) -> None:
         source = self.sources[0]
-        if not self.x.rank or self.x.shape[0] % self._source_steps:
-            raise self.source_error(f"the same number of rows for each of {self._source_steps} time steps")
+        if not self.x.rank or self.x.shape[0] % self.source_steps:
+            raise self.source_error(f"the same number of rows for each of {self.source_steps} time steps")
         output = self.add_output(self._retimed_shape(self.x.shape))
         output.original, output.id_count = source, source.id_count
         if labels := source.labels:
@@ -32,16 +32,16 @@ class Retime(Inserted):
         for old, new in [(source, output), (source.labels, output.labels)]:
             if old and new:
                 t, *rest = (steps := new.tensor.split(0, self.steps)).axes
-                plan.assign(steps, old.tensor.split(0, self._source_steps).get([self._start + t * self._stride, *rest]))
+                plan.assign(steps, old.tensor.split(0, self.source_steps).get([self.start + t * self.stride, *rest]))
 
     def compute_gradient(self, plan: Plan) -> None:
-        x, dy = self.x.split(0, self._source_steps), plan.gradient(self.y).split(0, self.steps)
-        if self._stride == 0:
-            plan.add_gradient(x.narrow(0, self._start, 1), sum_over(dy.axes[:1], dy))
+        x, dy = self.x.split(0, self.source_steps), plan.gradient(self.y).split(0, self.steps)
+        if self.stride == 0:
+            plan.add_gradient(x.narrow(0, self.start, 1), sum_over(dy.axes[:1], dy))
             return
-        first, end = max(self._start, 0), min(self._start + self.steps, self._source_steps)
+        first, end = max(self.start, 0), min(self.start + self.steps, self.source_steps)
         if first < end:
-            plan.add_gradient(x.narrow(0, first, end - first), dy.narrow(0, first - self._start, end - first))
+            plan.add_gradient(x.narrow(0, first, end - first), dy.narrow(0, first - self.start, end - first))
 
 
 class Stack(Inserted):

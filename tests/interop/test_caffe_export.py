@@ -114,7 +114,7 @@ def test_one_error_names_all_that_caffe_lacks():
     first, second = problems_of(export_job, write_job(lacking), "out.caffemodel")
     assert first.endswith("layer 'a': Caffe cannot express a kGELU layer")
     assert second.endswith("layer 'b': Caffe cannot express LP pooling")
-    assert "ONNX is not supported yet" in problems_of(export_job, "job.conf", "out.onnx")[0]
+    assert "ends in .onnx or .caffemodel" in problems_of(export_job, "job.conf", "out.pb")[0]
     assert not list(Path().glob("*out*"))
 
 

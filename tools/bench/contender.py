@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import platformdirs
+
 import netconf
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -19,22 +21,36 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "800000
 _PAUSE_SECONDS = 0.25  # idle threads spin for up to 0.2 s before they sleep
 
 
+def child_environment() -> dict[str, str]:
+    """A child imports this checkout, whichever is installed. What torch.compile makes outlasts a restart."""
+    compiled = {"TORCHINDUCTOR_CACHE_DIR": str(platformdirs.user_cache_path("netconf-benchmark"))}
+    paths = filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")])
+    return compiled | os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 class Contender:
-    """Runs the worker in `module`. `name` is "netconf" or else stands for PyTorch; `settings` include "threads".
+    """Runs the worker in `module`. `name` is "netconf" or else stands for a peer; `settings` include "threads".
 
     If an answer has not come by `deadline`, a time on `time.monotonic`, the process is killed.
     """
 
-    def __init__(self, module: str, name: str, settings: Mapping[str, Any], deadline: float | None = None) -> None:
+    def __init__(
+        self,
+        module: str,
+        name: str,
+        settings: Mapping[str, Any],
+        deadline: float | None = None,
+        python: str = sys.executable,
+    ) -> None:
         self.name, self._deadline = name, deadline
-        environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))}
+        environment = child_environment()
         if name != "netconf":
             environment |= _KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(settings["threads"])}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, name, json.dumps(settings)],
+            [python, "-P", "-m", module, name, json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | environment,
+            env=environment,
             bufsize=0,
         )
 

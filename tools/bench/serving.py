@@ -24,11 +24,16 @@ def serve(make_worker: Callable[..., object]) -> None:
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def median_ms(step: Callable[[], object], seconds: float) -> float:
-    step()  # wakes the threads and refills the caches
+def median_ms(step: Callable[[], object], seconds: float, warm_up: bool = True) -> float:
+    return statistics.median(each_ms(step, seconds, warm_up))
+
+
+def each_ms(step: Callable[[], object], seconds: float, warm_up: bool = True) -> list[float]:
+    if warm_up:
+        step()  # wakes the threads and refills the caches
     times, deadline = [], time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
         start = time.perf_counter()
         step()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+        times.append(1000 * (time.perf_counter() - start))
+    return times

@@ -1,0 +1,1 @@
+"""Export to ONNX. Importing these modules needs the `onnx` extra."""

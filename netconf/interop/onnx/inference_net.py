@@ -1,0 +1,71 @@
+"""The part of a test net that is exported: no labels and no judges, and probabilities in place of a loss."""
+
+import itertools
+from collections.abc import Collection
+
+from netconf.interop.inference import find_predictions
+from netconf.layers.activations import Sigmoid
+from netconf.layers.classification import SigmoidLoss, Softmax
+from netconf.layers.inputs import Entry
+from netconf.layers.layer import Inserted, Layer
+from netconf.layers.outputs import Output
+from netconf.layers.rbm import Hidden
+from netconf.net.graph import Graph
+from netconf.net.naming import Detach
+
+_LABEL_LAYERS = ("kLabel", "kRNNLabel")
+
+
+class _SoftmaxOfLoss(Inserted, Softmax):
+    pass
+
+
+class _SigmoidOfLoss(Inserted, Sigmoid):
+    pass
+
+
+class InferenceNet:
+    """Adds the layers that give probabilities to `graph`, so that netconf can run all that is exported."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        blobs, losses = find_predictions(graph, _is_judge)
+        predicted = [*filter(self._is_computed, map(self._undetached, blobs)), *map(self._add_probabilities, losses)]
+        ends = [graph.blobs[name].producer for name in predicted]
+        scores = {self._undetached(graph.sources[each][0]) for each in ends if isinstance(each, Softmax | Sigmoid)}
+        self.outputs = [name for name in dict.fromkeys(predicted) if name not in scores]
+        if not self.outputs:
+            text = "there is nothing to export: expected layers between the data and the losses"
+            raise graph.job.neuralnet.error(text)
+        self.layers = graph.leading_to(self.outputs)
+        self.entries = [layer for layer in self.layers if isinstance(layer, Entry)]
+        read = {name for layer in self.layers for name in graph.sources[layer]}
+        self.inputs = [name for entry in self.entries for name in entry.output_names if name in {entry.name, *read}]
+
+    def _add_probabilities(self, loss: Layer) -> str:
+        graph, scores = self.graph, self.graph.sources[loss][0]
+        name = unused_name("prob", {*graph.blobs, *(layer.name for layer in graph.layers)})
+        layer = (_SigmoidOfLoss if isinstance(loss, SigmoidLoss) else _SoftmaxOfLoss)(loss, name)
+        layer.conf = loss.conf  # it names the axis of the classes
+        layer.connect([graph.blobs[scores]])
+        graph.layers.append(layer)
+        graph.sources[layer], graph.blobs[name] = [scores], layer.outputs[0]
+        return name
+
+    def _undetached(self, name: str) -> str:
+        producer = self.graph.blobs[name].producer
+        return self.graph.sources[producer][0] if isinstance(producer, Detach) else name
+
+    def _is_computed(self, name: str) -> bool:
+        producer = self.graph.blobs[name].producer
+        return producer is not None and not isinstance(producer, Entry) and producer.type not in _LABEL_LAYERS
+
+
+def _is_judge(layer: Layer) -> bool:
+    is_loss = type(layer).is_loss and not isinstance(layer, Hidden)  # an RBM's hidden units are its features
+    return is_loss or layer.type == "kAccuracy" or isinstance(layer, Output)
+
+
+def unused_name(wish: str, taken: Collection[str]) -> str:
+    wishes = itertools.chain([wish], (f"{wish}{n}" for n in itertools.count(2)))
+    return next(each for each in wishes if each not in taken)
