@@ -15,13 +15,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import netconf
 from tools.bench.comparison import TOLERANCES, compare
 from tools.bench.summary import as_text, mean_speedups
-from tools.bench.workload import ALL_NETS, NETS
+from tools.bench.workload import ALL_NETS, GROUPS, NETS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    names = f"{', '.join(ALL_NETS)} or all (default: the first {len(NETS)})"
+    names = f"{', '.join(ALL_NETS)} or all (default: the first {len(NETS)}); or unseen, ten nets not tuned on"
     add("jobs", nargs="*", default=list(NETS), metavar="JOB", help=f"a path, {names}")
     add("--set", dest="overrides", action="append", default=[], metavar="PATH=VALUE", help="change a field of each job")
     add("--device", default="cpu", help="cpu (default) or cuda[:N]")
@@ -38,7 +38,7 @@ def main() -> int:
     options = vars(parse_arguments())
     jobs, as_json = options.pop("jobs"), options.pop("json")
     results, status = [], 0
-    for job in [each for name in jobs for each in (ALL_NETS if name == "all" else [name])]:
+    for job in [each for name in jobs for each in GROUPS.get(name, [name])]:
         print(f"Timing {job}", file=sys.stderr)
         try:
             results.append(compare(job, **options))

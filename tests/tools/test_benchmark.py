@@ -11,7 +11,7 @@ from tools.bench.comparison import compare, losses_agree
 from tools.bench.contender import Contender
 from tools.bench.summary import as_text
 from tools.bench.variants import VARIANTS
-from tools.bench.workload import ALL_NETS, NETS, Workload, random_batch
+from tools.bench.workload import ALL_NETS, NETS, UNSEEN_NETS, Workload, random_batch
 
 EVERY_LAYER = """
 updater { momentum: 0.9 weight_decay: 0.05 clip_low: -0.3 clip_high: 0.2 learning_rate { base_lr: 0.1 warmup: 2 } }
@@ -76,6 +76,34 @@ neuralnet {
 }
 """
 
+LSTMS = """
+updater { UPDATER weight_decay: 0.1 learning_rate { base_lr: 0.01 } }
+neuralnet {
+  layer { name: "label" type: kInput input_conf { shape: 12 } }
+  layer { name: "keep" type: kFill fill_conf { shape: [4, 3] value: 1 } }
+  layer { name: "data" type: kInput input_conf { shape: [4, 3] } }
+  layer { name: "coded" type: kEmbedding embedding_conf { vocab_size: 7 feature_dim: 4 keep_shape: true } }
+  layer { name: "lower" type: kLSTM srclayers: ["coded", "keep"] recurrent_conf { num_output: 6 } }
+  layer { name: "upper" type: kLSTM srclayers: ["lower", "keep"] recurrent_conf { num_output: 5 } }
+  layer { name: "rows" type: kReshape reshape_conf { shape: [12, 5] } }
+  layer { name: "scores" type: kInnerProduct innerproduct_conf { num_output: 7 } }
+  layer { name: "loss" type: kSoftmaxLoss srclayers: ["scores", "label"] }
+}
+"""
+
+DECONVOLUTION = """
+updater { momentum: 0.9 learning_rate { base_lr: 0.01 } }
+neuralnet {
+  layer { name: "label" type: kInput input_conf { shape: 3 } }
+  layer { name: "data" type: kInput input_conf { shape: [3, 2, SIZES] } }
+  layer { name: "conv" type: kConvolution convolution_conf { num_filters: 4 kernel: 1 } }
+  layer { name: "spread" type: kDeconvolution
+          convolution_conf { num_filters: 6 kernel: 3 stride: 2 pad: 1 dilation: 2 group: 2 } }
+  layer { name: "scores" type: kInnerProduct innerproduct_conf { num_output: 7 } }
+  layer { name: "loss" type: kSoftmaxLoss srclayers: ["scores", "label"] }
+}
+"""
+
 
 @pytest.fixture
 def torch_step():
@@ -86,6 +114,8 @@ def torch_step():
 
 
 def assert_trains_alike(torch_step, workload, variant="eager"):
+    from tools.bench.torch_recurrent import StackedLSTM
+
     workload = workload.at_fixed_rate().with_negligible_delta().without_dropout()
     trainer = netconf.Trainer.from_file(workload.path, device="reference", overrides=workload.overrides)
     step, batch = torch_step.make_step(workload, VARIANTS[variant]), random_batch(trainer.net)
@@ -93,7 +123,8 @@ def assert_trains_alike(torch_step, workload, variant="eager"):
     for _ in range(3):
         assert step() == pytest.approx(trainer.step(batch)["loss"], rel=1e-4)
     for owners, weight in step.model.weights.items():
-        ours = np.concatenate([trainer.net.params[owner.name].value for owner in owners])
+        stack = StackedLSTM.stack if owners[0].layer.type == "kLSTM" else np.concatenate
+        ours = stack([trainer.net.params[owner.name].value for owner in owners])
         np.testing.assert_allclose(weight.detach().numpy().reshape(ours.shape), ours, atol=1e-4, err_msg=owners[0].name)
 
 
@@ -161,3 +192,26 @@ def test_each_net_is_fed_data_and_labels(name):
 )
 def test_losses_must_start_and_stay_together(theirs, agree):
     assert losses_agree([2.3, 2.2], theirs, "float32") == agree
+
+
+@pytest.mark.parametrize("updater", ["type: kAdam bias_correction: true delta_outside_root: true", "type: kAdamW"])
+def test_pytorch_trains_lstms_with_adam_as_netconf_does(torch_step, tmp_path, updater):
+    (path := tmp_path / "job").write_text(LSTMS.replace("UPDATER", updater))
+    assert_trains_alike(torch_step, Workload(str(path)))
+
+
+def test_an_lstm_that_resets_its_state_is_refused(torch_step, tmp_path):
+    (path := tmp_path / "job").write_text(LSTMS.replace("UPDATER", ""))
+    with pytest.raises(netconf.InputError, match="kFill of 1"):
+        torch_step.make_step(Workload(str(path), ["keep.fill_conf.value=0"]), VARIANTS["eager"])
+
+
+@pytest.mark.parametrize("name", UNSEEN_NETS)
+def test_each_unseen_net_has_a_pytorch_form(torch_step, name):
+    assert torch_step.make_step(Workload(str(UNSEEN_NETS[name])), VARIANTS["eager"]).model.weights
+
+
+@pytest.mark.parametrize("sizes", ["3", "3, 2", "2, 3, 2"])
+def test_pytorch_trains_a_deconvolution_as_netconf_does(torch_step, tmp_path, sizes):
+    (path := tmp_path / "job").write_text(DECONVOLUTION.replace("SIZES", sizes))
+    assert_trains_alike(torch_step, Workload(str(path)), "eager channels-last")

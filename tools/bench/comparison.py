@@ -15,7 +15,7 @@ import netconf
 from netconf.backends.host import usable_cores
 from tools.bench.contender import Contender, taking_turns
 from tools.bench.variants import peers
-from tools.bench.workload import ALL_NETS, Workload
+from tools.bench.workload import NAMED_NETS, Workload
 
 # Of each precision: how far two losses may differ, as a share of the first one.
 TOLERANCES = {"float32": 1e-4, "TF32": 5e-3, "BF16": 3e-2}
@@ -35,7 +35,7 @@ def compare(
     torch_compile: bool = True,
     deadline: float | None = None,
 ) -> dict[str, Any]:
-    """Times the step of `job`, a path or a name in `ALL_NETS`, for about `seconds` in each contender.
+    """Times the step of `job`, a path or a name in `NAMED_NETS`, for about `seconds` in each contender.
 
     At `deadline`, a time on `time.monotonic`, it kills them and raises RunError. The result has:
 
@@ -48,7 +48,7 @@ def compare(
     setting                  the hardware, threads and versions
     """
     check_request(device, precision, threads, rounds)
-    path = os.fspath(ALL_NETS.get(job, job))
+    path = os.fspath(NAMED_NETS.get(job, job))
     workload = Workload(path, list(overrides), device, precision, threads or usable_cores())
     variants_of = peers(workload.on_gpu, torch_compile)
     variants = [name for names in variants_of.values() for name in names]
@@ -103,10 +103,15 @@ def _race(
         contenders = [stack.enter_context(Contender("tools.bench.worker", name, settings, deadline)) for name in names]
         prepared = {each.name: each.call("prepare") for each in contenders}  # one at a time, as tuning measures too
         contenders = [each for each in contenders if "left_out" not in prepared[each.name]]
-        times: dict[str, list[float]] = {each.name: [] for each in contenders}
-        for each in taking_turns(contenders, rounds):
-            times[each.name].append(each.call("time_round", seconds / rounds)["ms"])
-    return prepared, {name: statistics.median(each) for name, each in times.items()}
+        return prepared, dict(zip((each.name for each in contenders), step_times(contenders, seconds, rounds)))
+
+
+def step_times(contenders: Sequence[Contender], seconds: float, rounds: int) -> list[float]:
+    """The median milliseconds of each prepared contender."""
+    times: dict[Contender, list[float]] = {each: [] for each in contenders}
+    for each in taking_turns(contenders, rounds):
+        times[each].append(each.call("time_round", seconds / rounds)["ms"])
+    return list(map(statistics.median, times.values()))
 
 
 def _fastest(variants: Sequence[str], ms: Mapping[str, float]) -> dict[str, Any]:

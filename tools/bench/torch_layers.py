@@ -44,6 +44,13 @@ def convolution(layer: Layer, in_place: bool) -> Function:
     return functools.partial(convolve, stride=stride, padding=pad, dilation=dilation, groups=layer.conf.group)
 
 
+@translates("kDeconvolution", overwritable=True)
+def deconvolution(layer: Layer, in_place: bool) -> Function:
+    kernel, stride, pad, dilation = layer.window
+    spread = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[len(kernel) - 1]
+    return functools.partial(spread, stride=stride, padding=pad, dilation=dilation, groups=layer.conf.group)
+
+
 @translates("kInnerProduct", overwritable=True)
 def inner_product(layer: Layer, in_place: bool) -> Function:
     transposed = layer.conf.transpose
@@ -167,8 +174,8 @@ def layer_norm(layer: Layer, in_place: bool) -> Function:
     return lambda x, weight, bias: F.layer_norm(x, shape, weight, bias, eps)
 
 
-@translates("kFlatten")
-def flatten(layer: Layer, in_place: bool) -> Function:
+@translates("kFlatten", "kReshape")
+def reshape(layer: Layer, in_place: bool) -> Function:
     shape = layer.y.shape
     return lambda x: x.reshape(shape)
 
@@ -181,7 +188,8 @@ def one_hot(layer: Layer, in_place: bool) -> Function:
 
 @translates("kEmbedding", overwritable=True)
 def embedding(layer: Layer, in_place: bool) -> Function:
-    return lambda ids, table: F.embedding(ids.flatten().long(), table)
+    shape = layer.y.shape[:-1]
+    return lambda ids, table: F.embedding(ids.reshape(shape).long(), table)
 
 
 @translates("kEltwise", overwritable=True)

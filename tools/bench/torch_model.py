@@ -12,8 +12,8 @@ from netconf import Layer, Net
 from netconf.layers.linear import Convolution
 from netconf.layers.param import Param
 from netconf.layers.regression import MSELoss
-from tools.bench.torch_gru import StackedGRU
 from tools.bench.torch_layers import OVERWRITABLE, Function, translate
+from tools.bench.torch_recurrent import RECURRENT
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -35,18 +35,18 @@ class TorchModel:
         layers = list(filter(self.translates, _leading_to_losses(net)))
         readers = Counter(name for layer in layers for name in _source_names(layer))
         spare = {layer.name for layer in layers if layer.type in OVERWRITABLE and readers[layer.name] == 1}
-        self._nodes = [self._node(layer, in_place=layer.sources[0].name in spare) for layer in layers]
+        self._nodes = [self._node(layer, net, in_place=layer.sources[0].name in spare) for layer in layers]
         self._losses = [(layer.name, layer.steps) for layer in layers if layer.is_loss]
 
     def translates(self, layer: Layer) -> bool:
         """A subclass may run some layers itself."""
         return True
 
-    def _node(self, layer: Layer, in_place: bool) -> _Node:
-        if layer.type == "kGRU":
-            gru = StackedGRU(layer, self.device)
-            self.weights |= gru.weights
-            return _Node(layer.name, gru.states, _source_names(layer), [])
+    def _node(self, layer: Layer, net: Net, in_place: bool) -> _Node:
+        if layer.type in RECURRENT:
+            stacked = RECURRENT[layer.type](layer, net, self.device)
+            self.weights |= stacked.weights
+            return _Node(layer.name, stacked.states, _source_names(layer)[:1], [])
         params = []
         for param in layer.params:
             shape = param.layout if isinstance(layer, Convolution) and param is layer.weight else param.shape

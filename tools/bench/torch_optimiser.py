@@ -16,6 +16,14 @@ def make_optimiser(model: TorchModel, updater: Section, graphed: bool) -> torch.
     elif updater.type == "kRMSProp":  # PyTorch has no fused one
         settings = {"alpha": updater.rmsprop_conf.rho, "eps": math.sqrt(updater.delta)}
         optimiser = torch.optim.RMSprop(_groups(model, updater), **settings, foreach=True, capturable=graphed)
+    elif updater.type == "kAdamW" or (
+        updater.type == "kAdam" and updater.bias_correction and updater.delta_outside_root
+    ):
+        kind = torch.optim.AdamW if updater.type == "kAdamW" else torch.optim.Adam
+        settings = {"betas": (updater.adam_conf.beta1, updater.adam_conf.beta2), "eps": updater.delta}
+        optimiser = kind(_groups(model, updater), **settings, fused=True, capturable=graphed)
+    elif updater.type == "kAdam":
+        raise updater.error("PyTorch's Adam needs bias_correction and delta_outside_root; write both as true", "type")
     else:
         raise updater.error(f"the benchmark has no PyTorch form of {updater.type}", "type")
     if updater.clip_high > updater.clip_low:
@@ -32,9 +40,10 @@ def _groups(model: TorchModel, updater: Section) -> list[dict]:
             # Dividing the rate and multiplying the decay takes the mean without a pass over the gradient.
             sharers = model.users[owner] if updater.share_gradient == "MEAN" else 1
             rate = updater.learning_rate.base_lr * owner.spec.lr_scale
-            if updater.type == "kSGD":  # RMSProp's step does not depend on the gradient's scale
+            if updater.type == "kSGD":  # the others' steps do not depend on the gradient's scale
                 rate /= sharers
-            groups[rate, updater.weight_decay * owner.spec.wd_scale * sharers].append(weight)
+            decay = updater.weight_decay * owner.spec.wd_scale
+            groups[rate, decay if updater.type == "kAdamW" else decay * sharers].append(weight)
     if not groups:
         raise updater.error("the benchmark needs a loss that depends on a trained parameter; found none")
     return [{"params": weights, "lr": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]

@@ -1,12 +1,13 @@
 """One contender's process in the race of training steps."""
 
 import functools
+import statistics
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import netconf
-from tools.bench.serving import median_ms, serve
+from tools.bench.serving import each_ms, serve
 from tools.bench.variants import VARIANTS, Unsupported
 from tools.bench.workload import Workload, random_batch
 
@@ -51,7 +52,8 @@ class Worker:
         return {"losses": losses, "setting": self._setting}
 
     def time_round(self, seconds: float) -> dict[str, Any]:
-        return {"ms": median_ms(self._step, seconds)}
+        times = each_ms(self._step, seconds)
+        return {"ms": statistics.median(times), "mean_ms": statistics.fmean(times)}
 
 
 if __name__ == "__main__":

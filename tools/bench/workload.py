@@ -18,6 +18,9 @@ NETS = {
     for name in ("mlp", "lenet", "cifar10", "vgg-bn", "resnet20", "alexnet", "mobilenet")
 }
 ALL_NETS = NETS | {name: _FOLDER / f"{name}.prototxt" for name in ("rbm", "gru")}
+UNSEEN_NETS = {path.stem: path for path in sorted((_FOLDER / "unseen").glob("*.prototxt"))}  # not for tuning on
+NAMED_NETS = ALL_NETS | UNSEEN_NETS
+GROUPS = {"all": ALL_NETS, "unseen": UNSEEN_NETS}
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Workload:
         return self.overridden(*(f"updater.learning_rate.{each}" for each in settings))
 
     def with_negligible_delta(self) -> Self:
-        """PyTorch's RMSProp adds it outside the root, so the two take the same steps only where it does not count."""
-        return self.overridden("updater.delta=1e-20") if self.job.updater.type == "kRMSProp" else self
+        """PyTorch's RMSProp and Adam add it elsewhere, so the two take the same steps only where it does not count."""
+        return self.overridden("updater.delta=1e-20") if self.job.updater.type in ("kRMSProp", "kAdam") else self
 
     def without_dropout(self) -> Self:
         """The two draw different masks, so their losses can be compared only without any."""
@@ -63,11 +66,16 @@ class Workload:
         return self.overridden(*(f"neuralnet.layer[{i}].dropout_conf.dropout_ratio=0" for i in positions))
 
 
+def named_workload(job: str, threads: int) -> Workload:
+    """`job` is a path, or a name in `NAMED_NETS`."""
+    return Workload(str(NAMED_NETS.get(job, job)), threads=threads)
+
+
 def random_batch(net: netconf.Net) -> dict[str, np.ndarray]:
     """An array for each input and each data layer's labels, the same in every process."""
     random, batch = np.random.default_rng(0), {}
     is_rbm = any(layer.type == "kRBMVis" for layer in net.layers.values())
-    for entry in (layer.outputs[0] for layer in net.layers.values() if not layer.sources):
+    for entry in (layer.outputs[0] for layer in net.layers.values() if not layer.sources and layer.type != "kFill"):
         for blob in filter(None, (entry, entry.labels)):
             if blob.classifier:
                 _, classes = blob.classifier

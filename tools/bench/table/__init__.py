@@ -1,0 +1,1 @@
+"""The sections of tools/speed_table.py. Each is a function from `Options` to a `Report`."""
