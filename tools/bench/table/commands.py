@@ -84,7 +84,7 @@ def _write_inputs(model: str, folder: Path) -> str:
     if dataset := re.search(r'dataset: "(.+?)"', text):
         data, image = dataset[1], random.integers(256, size=(28, 28), dtype=np.uint8)
     else:
-        data, images = "data.npz", random.integers(256, size=(_IMAGES, 3, 256, 256), dtype=np.uint8)
+        data, images = "data.npz", random.integers(256, size=(_IMAGES, 3, 224, 224), dtype=np.uint8)
         np.savez(folder / data, data=images, label=np.arange(_IMAGES))
         text, image = text.replace("store_conf {", f'store_conf {{ path: "{data}"'), images[0].transpose(1, 2, 0)
     (folder / "job.prototxt").write_text(text, encoding="utf-8")
