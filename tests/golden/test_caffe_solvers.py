@@ -10,7 +10,7 @@ import pytest
 import netconf
 from netconf.interop.caffe.solver_state import read_state
 from netconf.interop.caffe.weights import Caffemodel
-from netconf.report.tensorboard import TensorBoardReporter
+from netconf.report.tensorboard import CurveReporter
 
 FOLDER = Path(__file__).parent / "caffe-solvers"
 CASES = sorted(path.name for path in FOLDER.iterdir() if path.is_dir())
@@ -33,7 +33,7 @@ def enter(tmp_path, monkeypatch):
 @pytest.fixture
 def reports(monkeypatch):
     seen = []
-    monkeypatch.setattr(TensorBoardReporter, "on_report", lambda self, *report: seen.append(report))
+    monkeypatch.setattr(CurveReporter, "on_report", lambda self, *report: seen.append(report))
     return seen
 
 
