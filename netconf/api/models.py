@@ -21,13 +21,18 @@ def model_path(name: str) -> Path:
     return _FOLDER / f"{name}.prototxt"
 
 
-def write_model(name: str, destination: Path) -> None:
-    content = model_path(name).read_bytes()
+def write_model(name: str, destination: Path, force: bool = False) -> None:
+    write_new(destination, model_path(name).read_bytes(), force)
+
+
+def write_new(destination: Path, content: bytes, force: bool) -> None:
+    """A file that is already there is replaced only by `force`, unless it is the same."""
+    name = printable(str(destination))
     try:
         if not (destination.is_file() and destination.read_bytes() == content):
-            with destination.open("xb") as file:
+            with destination.open("wb" if force else "xb") as file:
                 file.write(content)
     except FileExistsError:
-        raise InputError(f"{printable(str(destination))} already exists; move it, or choose a name with -o") from None
+        raise InputError(f"{name} already exists; choose a name with -o, or replace it with --force") from None
     except OSError as error:
-        raise InputError(f"cannot write {printable(str(destination))}: {error.strerror}") from None
+        raise InputError(f"cannot write {name}: {error.strerror}") from None

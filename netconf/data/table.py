@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -11,16 +12,16 @@ import numpy as np
 from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.config.tree import quote
+from netconf.data.listing import IMAGE_ENDING
 from netconf.data.source import Source
 from netconf.data.stored import is_small, quoted
 from netconf.data.table_cells import any_number
 from netconf.data.table_choice import columns_as_fitted, columns_to_learn, layout_of
 from netconf.data.table_encoding import Encoder, label_scaling
 from netconf.data.table_fitting import fit
-from netconf.data.table_layout import find_layout
-from netconf.data.table_rows import Rows
+from netconf.data.table_layout import Layout, find_layout
+from netconf.data.table_rows import Rows, read_block
 
-_IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _log = logging.getLogger(__name__)
 
 
@@ -31,8 +32,8 @@ def is_table(path: Path) -> bool:
         layout = find_layout(path)
     except InputError:
         return has_the_ending  # so that the table's reader says what is wrong with it
-    cells = [cell.strip().lower() for cell in layout.head[-1].cells]
-    if any(word.endswith(_IMAGE_ENDINGS) for word in cells[0].split()) and len(layout.names) <= 2:
+    cells = [cell.strip() for cell in layout.head[-1].cells]
+    if re.search(rf"{IMAGE_ENDING}\b", cells[0]) and len(layout.names) <= 2:
         return False
     has_words = layout.has_header or not all(map(any_number, filter(None, cells)))
     return has_the_ending or (len(layout.names) > 1 and has_words and "\0" not in "".join(cells))
@@ -62,11 +63,11 @@ class TableSource(Source):
         self.count = self._rows.count
         self._report_unlabelled()
         if not fitted:
-            fitted = fit(self._rows, label_count, insisted, training_rows(self.count), conf.table)
+            fitted = fit(self._rows, label_count, insisted, training_rows(self.count), conf)
             for name, reason in fitted["left_out"].items():
                 _log.warning("Leaving out column %s of %s: it %s.", quote(name), self.name, reason)
         self.fitted, self.class_names = fitted, fitted["classes"]
-        self._encoder = Encoder(self._rows, fitted)
+        self._encoder = Encoder(columns, fitted)
         self.shape = _record_shape(conf, self._encoder.width, self.name)
         self.label_shape = None if not label_count else () if label_count == 1 else (label_count,)
         self.streamed = not is_small(4 * self.count * self._encoder.width)
@@ -85,7 +86,7 @@ class TableSource(Source):
 
     @cached_property
     def _records(self) -> np.ndarray | None:
-        return None if self.streamed else self._encoder.all_records()
+        return None if self.streamed else self._encoder.all_records(self._rows)
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         kept = self._records
@@ -94,7 +95,7 @@ class TableSource(Source):
 
     @cached_property
     def labels(self) -> np.ndarray | None:
-        return None if self.label_shape is None else self._encoder.all_labels()
+        return None if self.label_shape is None else self._encoder.all_labels(self._rows)
 
     @property
     def fingerprint(self) -> str:
@@ -110,12 +111,29 @@ def encode_table(path: Path, conf: Section, fitted: dict) -> np.ndarray:
 
 
 def encode_named_rows(path: Path, conf: Section, fitted: dict) -> tuple[np.ndarray, list[str]]:
-    """The records of `encode_table`, and the file and line of each."""
+    names, records = zip(*named_batches(path, conf, fitted, 4096))
+    return np.concatenate(records), [name for some in names for name in some]
+
+
+def named_batches(path: Path, conf: Section, fitted: dict, size: int) -> Iterator[tuple[list[str], np.ndarray]]:
+    """The records of `encode_table`, `size` at a time, after the file and line of each."""
     layout = layout_of(path, conf, fitted)
     rows = Rows(layout, columns_as_fitted(layout, conf, fitted, fitted["inputs"]), mark=fitted["mark"])
-    records = Encoder(rows, fitted).all_records()
-    names = [f"{path}:{line}" for _, block in rows.blocks() for line in block[:, -1].astype(int).tolist()]
-    return records.reshape(-1, *_record_shape(conf, records.shape[1], quoted(path))), names
+    encoder = Encoder(rows.columns, fitted)
+    shape = _record_shape(conf, encoder.width, quoted(path))
+    for _, block in rows.blocks(size):
+        yield [f"{path}:{int(line)}" for line in block[:, -1]], encoder.records(block).reshape(-1, *shape)
+
+
+def encode_rows(rows: np.ndarray, fitted: dict) -> np.ndarray:
+    """The records for a matrix of cells, whose columns are the table's, with or without the labels."""
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"expected a matrix with a row of the table in each of its rows, found shape {rows.shape}")
+    layout = Layout(Path("the array"), ",", [""] * rows.shape[1], rows.shape[1], False, [])
+    columns = columns_as_fitted(layout, None, fitted, fitted["inputs"])
+    cells = np.where(rows.astype(object) == None, "", rows.astype(str))  # noqa: E711
+    block = read_block(columns, cells, np.arange(1, len(rows) + 1), lambda: ".")
+    return Encoder(columns, fitted).records(block)
 
 
 def decode_targets(outputs: np.ndarray, fitted: dict) -> np.ndarray:

@@ -62,13 +62,15 @@ def columns_to_learn(layout: Layout, conf: Section) -> tuple[list[Column], list[
     if len(labels) > 1 or (table.has("labels") and table.labels == "VALUES"):
         if table.has("labels") and table.labels == "CLASSES":
             raise InputError(f"expected one label_column for CLASSES, found {len(labels)}")
+        if conf.has("class_names") or conf.has("class_names_file"):
+            raise InputError("names of classes have no effect together with labels that are VALUES; remove them")
         kinds.update(dict.fromkeys(labels, NUMBER))
     inputs = [i for i in range(len(layout.names)) if i not in labels and kinds.get(i, True)]
     columns = [_column(layout, i, layout.names[i], kinds.get(i), conf) for i in (*labels, *inputs)]
     return columns[: len(labels)], columns[len(labels) :]
 
 
-def columns_as_fitted(layout: Layout, conf: Section, fitted: dict, wanted: list[dict]) -> list[Column]:
+def columns_as_fitted(layout: Layout, conf: Section | None, fitted: dict, wanted: list[dict]) -> list[Column]:
     """Columns are matched by name if both tables have names, and otherwise by position."""
     by_name = layout.has_header and fitted["has_header"]
     names = layout.names if by_name else _names_by_position(layout, fitted)
@@ -93,7 +95,7 @@ def _names_by_position(layout: Layout, fitted: dict) -> list[str]:
     raise InputError(f"{quoted(layout.path)}: expected {expected}, found {len(layout.names)}")
 
 
-def _column(layout: Layout, index: int, name: str, kind: str | None, conf: Section) -> Column:
+def _column(layout: Layout, index: int, name: str, kind: str | None, conf: Section | None) -> Column:
     column = Column(layout, index, name, kind)
-    column.mark = _MARKS[conf.table.decimal] if conf.table.has("decimal") else None
+    column.mark = _MARKS[conf.table.decimal] if conf and conf.table.has("decimal") else None
     return column

@@ -8,6 +8,7 @@ import numpy as np
 from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.config.tree import quote
+from netconf.data.classes import sorted_names, written_class_names
 from netconf.data.stored import quoted
 from netconf.data.table_cells import number_text
 from netconf.data.table_columns import DATE, MAX_TEXTS, NUMBER, TEXT, Column
@@ -50,9 +51,9 @@ class _Statistics:
         return bool(count >= 10 and self.is_whole[i] and self.filled[i] == span == count and is_even)
 
 
-def fit(rows: Rows, label_count: int, insisted: set[int], training: np.ndarray, table: Section) -> dict:
+def fit(rows: Rows, label_count: int, insisted: set[int], training: np.ndarray, conf: Section) -> dict:
     """`rows` has the labels first. The columns numbered in `insisted` are used whatever they look like."""
-    chosen = np.zeros(rows.count, bool)
+    table, chosen = conf.table, np.zeros(rows.count, bool)
     chosen[training] = True
     seen = _Statistics(rows, chosen)
     whole = seen if chosen.all() else _Statistics(rows, np.ones(rows.count, bool))
@@ -64,7 +65,7 @@ def fit(rows: Rows, label_count: int, insisted: set[int], training: np.ndarray, 
     if len(left_out) == len(inputs):
         found = "".join(f"; {quote(name)} {reason}" for name, reason in left_out.items())
         raise InputError(f"{quoted(rows.layout.path)}: expected a column to learn from, found none{found}")
-    classes = _classes(rows, whole, table) if label_count == 1 else None
+    classes = (written_class_names(conf) or _classes(rows, whole, table)) if label_count == 1 else None
     marks = Counter(each.mark for each in rows.columns if each.mark)
     return {
         "columns": rows.layout.names,
@@ -131,7 +132,7 @@ def _classes(rows: Rows, whole: _Statistics, table: Section) -> list[str] | None
     if column.kind == TEXT:
         if column.has_too_many_texts or (len(column.codes) > max(rows.count / 2, _FEW) and not is_asked):
             raise too_many
-        return sorted(column.text_names())
+        return sorted_names(column.text_names())
     if not is_asked and not whole.is_whole[0]:
         return None
     values = np.empty(0)
@@ -141,7 +142,10 @@ def _classes(rows: Rows, whole: _Statistics, table: Section) -> list[str] | None
             raise too_many
         if len(values) > _MOST_UNNAMED_CLASSES and not is_asked:
             return None
+    return [number_text(value) for value in values] if is_asked or look_like_classes(values, rows.count) else None
+
+
+def look_like_classes(values: np.ndarray, count: int) -> bool:
+    """Whether the different labels of `count` records, sorted and whole, are few or else a numbering."""
     is_numbering = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    is_few = len(values) <= min(_FEW, max(rows.count / 3, 2))
-    are_classes = is_asked or is_few or (is_numbering and len(values) <= max(rows.count / 3, 10))
-    return [number_text(value) for value in values] if are_classes else None
+    return len(values) <= (max(count / 3, 10) if is_numbering else min(max(count / 3, 2), _FEW))

@@ -5,7 +5,7 @@ import os
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from netconf.data.table_layout import Layout
 _BLOCK_BYTES = 1 << 22
 
 
+def read_block(
+    columns: list[Column], cells: np.ndarray, lines: np.ndarray, usual_mark: Callable[[], str | None]
+) -> np.ndarray:
+    """For each row, a number for each of the columns, and then its line."""
+    values = [column.read(cells[:, column.index], lines, usual_mark) for column in columns]
+    return np.stack([*values, lines], axis=1, dtype=np.float64)
+
+
 class Rows:
     """Reads the text once. Rows that lack a value in one of the `needed` columns are left out."""
 
@@ -24,15 +32,14 @@ class Rows:
         """The first `needed` columns are the needed ones. `mark` serves if no number shows the decimal mark."""
         self.layout, self.columns = layout, columns
         self.count = self.checksum = self.incomplete = self.first_incomplete = 0
-        self._row_bytes = 8 * (len(columns) + 1)  # the line's number comes last
+        self._row_bytes = 8 * (len(columns) + 1)
         head = (cell for row in layout.head for cell in row.cells if "." in cell or "," in cell)
         usual_mark = functools.cache(lambda: evident_mark(head) or mark)
         try:
             self._file = tempfile.TemporaryFile(prefix="netconf-table-")  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             for lines, cells in layout.blocks():
-                values = [column.read(cells[:, column.index], lines, usual_mark) for column in columns]
-                self._append(np.stack([*values, lines], axis=1, dtype=np.float64), needed)
+                self._append(read_block(columns, cells, lines, usual_mark), needed)
             self._file.flush()
         except OSError as error:
             text = f"cannot keep the table's numbers in {tempfile.gettempdir()}: {error.strerror}"
@@ -48,9 +55,9 @@ class Rows:
         self.count += len(block)
         self.checksum = zlib.crc32(block[:, :-1].tobytes(), self.checksum)
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def blocks(self, size: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
         """All the rows, some at a time, each time with their numbers."""
-        step = max(_BLOCK_BYTES // self._row_bytes, 1)
+        step = size or max(_BLOCK_BYTES // self._row_bytes, 1)
         for start in range(0, self.count, step):
             yield slice(start, start + step), self._matrix(self._bytes(start, step))
 

@@ -21,7 +21,8 @@ def answer(line, status=0):
 
 
 def test_init_lists_the_models():
-    assert answer("init")["models"].keys() == {"lenet", "mlp", "resnet", "signal", "rbm", "autoencoder", "char-gru"}
+    small = {"lenet", "mlp", "resnet", "signal", "rbm", "autoencoder", "char-gru"}
+    assert answer("init")["models"].keys() == small | {"resnet18", "resnet50"}
     assert "lenet         LeNet: two convolutions" in netconf("init").stdout
 
 

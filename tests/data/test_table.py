@@ -7,7 +7,7 @@ import pytest
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
 from netconf.data import table, table_layout, table_rows
-from netconf.data.table import TableSource, decode_targets, encode_table, is_table
+from netconf.data.table import TableSource, decode_targets, encode_rows, encode_table, is_table
 
 CLEAN = "size,price,town,label\n1.5,1000,Oslo,cat\n2.5,3000,Zürich,dog\n1.5,3000,Oslo,dog\n2.5,1000,Zürich,cat\n"
 RECORDS = [[-1, -1, 1, 0], [1, 1, 0, 1], [-1, 1, 1, 0], [1, -1, 0, 1]]
@@ -213,3 +213,17 @@ def test_a_streamed_table_gives_the_same_records(source, monkeypatch):
 )
 def test_tables_are_told_from_other_files(saved, name, text, expected):
     assert is_table(saved(text, name)) is expected
+
+
+def test_an_array_of_cells_is_encoded_like_a_file(source):
+    fitted = source(CLEAN).fitted
+    assert encode_rows(np.array([[2.5, 3000, "Zürich"], [None, 1000, None]], object), fitted).tolist() == [
+        RECORDS[1],
+        [0, -1, 0, 0],
+    ]
+
+
+def test_written_class_names_set_the_numbers(source):
+    assert source(CLEAN, 'class_names: ["dog", "cow", "cat"]').labels.tolist() == [2, 0, 0, 2]
+    numbered = source(columns(a=[1, 2], label=[2, 0]), 'class_names: ["dog", "cow", "cat"]')
+    assert (numbered.labels.tolist(), numbered.class_names) == ([2, 0], ["dog", "cow", "cat"])
