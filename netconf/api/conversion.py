@@ -63,6 +63,7 @@ def export_job(
     force: bool = False,
     level: int | None = 0,
     stages: Sequence[str] = (),
+    blobs: Sequence[str] = (),
     device: str = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
@@ -76,6 +77,8 @@ def export_job(
         raise InputError(f"{printable(str(target))}: {text}")
     if is_onnx := ending == ".onnx":
         _require_onnx()
+    elif blobs:
+        raise InputError("--blob applies only to ONNX; Caffe can read any blob of the deploy net")
     opened = open_job(path, overrides, level, stages)
     for each in [target] if is_onnx else [target, _deploy_path(target)]:
         check_free(each, force, opened.job)
@@ -85,7 +88,7 @@ def export_job(
         opened.job.conf, open_backend(device, opened.job.conf, threads), learnt_with(opened, weights)
     )
     load = functools.partial(load_trained, graph, opened, weights, space, "export")
-    files, result = _export_onnx(graph, load, target, threads) if is_onnx else _export_caffe(graph, load, target)
+    files, result = _export_onnx(graph, load, target, blobs, threads) if is_onnx else _export_caffe(graph, load, target)
     return {"output": str(target), "checkpoint": str(files[-1].path) if files else None} | result
 
 
@@ -100,7 +103,9 @@ def _export_caffe(graph: Graph, load: Callable[[], list[Weights]], target: Path)
     return files, {"prototxt": str(prototxt), "outputs": deploy.outputs, "preprocessing": deploy.preparation}
 
 
-def _export_onnx(graph: Graph, load: Callable[[], list[Weights]], target: Path, threads: int | None) -> _Exported:
+def _export_onnx(
+    graph: Graph, load: Callable[[], list[Weights]], target: Path, blobs: Sequence[str], threads: int | None
+) -> _Exported:
     from netconf.interop.onnx.check import check_model
     from netconf.interop.onnx.inference_net import InferenceNet
     from netconf.interop.onnx.model import Translation
@@ -109,11 +114,9 @@ def _export_onnx(graph: Graph, load: Callable[[], list[Weights]], target: Path, 
     with problems.collect():
         files = load()
     with problems.collect():
-        translation = Translation(net := InferenceNet(graph))
+        translation = Translation(net := InferenceNet(graph, blobs))
     problems.raise_any()
-    steps = {name: each for name, each in describe_preprocessing(graph).items() if name in net.inputs}
-    named = [each.pop("class_names") for each in steps.values() if "class_names" in each]
-    metadata = {"preprocessing": steps} | ({"class_names": named[0]} if named else {})
+    metadata = _onnx_metadata(graph, net.inputs, files)
     content = translation.model({key: json.dumps(value) for key, value in metadata.items()}).SerializeToString()
     error = check_model(content, translation, threads)
     with whole_file(target) as file:
@@ -124,9 +127,17 @@ def _export_onnx(graph: Graph, load: Callable[[], list[Weights]], target: Path, 
         _log.info("%s %s: (%s)", "Input" if name in net.inputs else "Output", quote(name), ", ".join(map(str, shape)))
     if not translation.free.batches:
         _log.info("The batch size is fixed, since the job's layers allow no other.")
-    if steps:
+    if metadata["preprocessing"]:
         _log.info('Prepare the input yourself, as "preprocessing" in the model\'s metadata describes.')
     return files, {"inputs": net.inputs, "outputs": net.outputs, "shapes": shapes, "largest_error": error} | metadata
+
+
+def _onnx_metadata(graph: Graph, inputs: Sequence[str], files: Sequence[Weights]) -> dict[str, Any]:
+    steps = {name: each for name, each in describe_preprocessing(graph).items() if name in inputs}
+    named = [each.pop("class_names") for each in steps.values() if "class_names" in each]
+    records = [record for file in files if file.progress for record in file.progress.data.values()]
+    named += [list(record["vocabulary"]) for record in records if "vocabulary" in record]
+    return {"preprocessing": steps} | ({"class_names": named[0]} if named else {})
 
 
 def _require_onnx() -> None:

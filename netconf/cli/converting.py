@@ -42,6 +42,9 @@ def convert(as_json: bool, **options: Any) -> None:
 @output_option
 @weights_option
 @workspace_option
+@click.option(
+    "--blob", "blobs", multiple=True, metavar="NAME", help="An output of the ONNX model. Default: the predictions."
+)
 @level_option
 @stage_option
 @device_option

@@ -101,6 +101,28 @@ def test_a_checkpoint_alone_gives_its_preprocessing_and_classes():
     assert json.loads(metadata["class_names"]) == ["dark", "grey", "light"]
 
 
+def test_chosen_blobs_replace_the_predictions():
+    checkpoint = open_trainer(path=write_job(STATEFUL)).run()["checkpoint"]
+    assert "no blob named 'con'; did you mean 'conv'?" in problems_of(export, blobs=["con"])[0]
+    assert "layer 'loss': ONNX cannot express a layer that reads the labels" in problems_of(export, blobs=["loss"])[0]
+    assert export(blobs=["conv", "fc", "prob"])["outputs"] == ["conv", "fc", "prob"]
+    feed = {"data": normal(3, 1, 4, 4)}
+    assert_close(run("out.onnx", feed)["conv"], open_net(checkpoint).forward(feed, ["conv"])["conv"])
+
+
+def test_a_text_models_classes_are_its_characters():
+    Path("text").write_text("cab" * 20)
+    write_net(
+        """unroll_len: 2
+        layer { name: "data" type: kCharRNN char_rnn_conf { path: "text" batchsize: 2 unroll_len: 2 } }
+        layer { name: "hot" type: kOneHot }"""
+        + CLASSIFIER,
+        SETTINGS + " train_one_batch { alg: kBPTT }",
+    )
+    result = export(open_trainer().run()["checkpoint"])
+    assert (result["class_names"], result["shapes"]["prob"]) == (["a", "b", "c"], ["2*batch", 3])
+
+
 def test_the_command_chooses_a_caffe_nets_stage():
     Path("net").write_text("""
         layer { name: "in" type: "Input" top: "x" input_param { shape { dim: 1 dim: 3 } } }

@@ -1,8 +1,9 @@
 """The part of a test net that is exported: no labels and no judges, and probabilities in place of a loss."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from netconf.config.errors import InputError, suggest
 from netconf.interop.inference import find_predictions
 from netconf.layers.activations import Sigmoid
 from netconf.layers.classification import SigmoidLoss, Softmax
@@ -25,15 +26,21 @@ class _SigmoidOfLoss(Inserted, Sigmoid):
 
 
 class InferenceNet:
-    """Adds the layers that give probabilities to `graph`, so that netconf can run all that is exported."""
+    """Adds the layers that give probabilities to `graph`, so that netconf can run all that is exported.
 
-    def __init__(self, graph: Graph) -> None:
+    Its outputs are the blobs in `chosen`, or else what the net predicts.
+    """
+
+    def __init__(self, graph: Graph, chosen: Sequence[str] = ()) -> None:
         self.graph = graph
         blobs, losses = find_predictions(graph, _is_judge)
         predicted = [*filter(self._is_computed, map(self._undetached, blobs)), *map(self._add_probabilities, losses)]
         ends = [graph.blobs[name].producer for name in predicted]
         scores = {self._undetached(graph.sources[each][0]) for each in ends if isinstance(each, Softmax | Sigmoid)}
-        self.outputs = [name for name in dict.fromkeys(predicted) if name not in scores]
+        for name in (name for name in chosen if name not in graph.blobs or not self._is_computed(name)):
+            computed = filter(self._is_computed, graph.blobs)
+            raise InputError(f"--blob: the net computes no blob named {name!r}{suggest(name, computed)}")
+        self.outputs = list(dict.fromkeys(chosen or (name for name in predicted if name not in scores)))
         if not self.outputs:
             text = "there is nothing to export: expected layers between the data and the losses"
             raise graph.job.neuralnet.error(text)

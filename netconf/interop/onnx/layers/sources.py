@@ -1,4 +1,4 @@
-"""Layers that read no values, and those that prepare an input."""
+"""Layers at the edges of a net: those that make or prepare its inputs, and those that read labels."""
 
 import numpy as np
 
@@ -6,11 +6,13 @@ from netconf.interop.onnx.alone import run_alone
 from netconf.interop.onnx.builder import Builder, Inexpressible
 from netconf.interop.onnx.formulas import apply_formula
 from netconf.interop.onnx.layers.registry import translate
+from netconf.layers.classification import Scorer, SigmoidLoss
 from netconf.layers.dummy import Dummy, Fill
 from netconf.layers.layer import Layer
 from netconf.layers.preprocessing import ImagePreprocess
 from netconf.layers.prior_boxes import PriorBox
 from netconf.layers.python import Python
+from netconf.layers.regression import ContrastiveLoss, SquaredError
 from netconf.layers.singa_inputs import Label
 from netconf.layers.text import Feedback, RNNDummy, RNNLabel
 
@@ -47,10 +49,14 @@ def image_preparation(layer: ImagePreprocess, onnx: Builder) -> str:
     return onnx.add("Add", scaled, of_black) if of_black.any() else scaled
 
 
+@translate.register(Scorer)
+@translate.register(SigmoidLoss)
+@translate.register(SquaredError)
+@translate.register(ContrastiveLoss)
 @translate.register(Label)
 @translate.register(RNNLabel)
 def labels(layer: Layer, onnx: Builder) -> str:
-    raise Inexpressible("a prediction that reads the labels")
+    raise Inexpressible("a layer that reads the labels")
 
 
 @translate.register(RNNDummy)
