@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from netconf.api.devices import open_backend
+from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, open_job
 from netconf.api.weights import load_trained, with_trained_run
 from netconf.net.graph import lone_graph
+from netconf.train.confusion import Confusion
 from netconf.train.epochs import has_length, in_steps
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.parts import can_be_tested, no_test_data
+from netconf.train.watching import main_scorers
 
 
 def evaluate_job(
@@ -27,11 +30,13 @@ def evaluate_job(
     job = opened.job.conf
     if not can_be_tested(job):
         raise no_test_data(job)
-    graph = lone_graph(job, "test", open_backend(device, job, threads))
+    graph = lone_graph(job, "test", open_backend(device, job, threads), learnt_with(opened, weights))
     files = load_trained(graph, opened, weights, space, "test")
     progress = files[-1].progress if files else None
     graph.job = in_steps(job, progress.epoch_steps if progress else 0)  # the schedule says where a partial test starts
-    metrics, text = Evaluator(graph).evaluate(progress.step if progress else job.step), take_text(graph)
+    (evaluator := Evaluator(graph)).prepare()
+    confusions = [Confusion(graph)] if main_scorers(graph) else []
+    metrics, text = evaluator.evaluate(progress.step if progress else job.step, watchers=confusions), take_text(graph)
     if not metrics and not text and has_length(job):
         raise job.neuralnet.error("testing needs a loss or kAccuracy layer in the test net; found none")
     return {
@@ -41,5 +46,13 @@ def evaluate_job(
         "device": graph.backend.name,
         **({"train": progress.reported} if progress else {}),
         "test": metrics,
+        **(_by_class(confusions[0]) if confusions else {}),
         **({"text": text} if text else {}),
+    }
+
+
+def _by_class(confusion: Confusion) -> dict[str, Any]:
+    return {
+        "classes": confusion.classes(),
+        "confusion": None if confusion.matrix is None else confusion.matrix.tolist(),
     }

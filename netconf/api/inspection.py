@@ -1,6 +1,5 @@
 """What `netconf check` and `netconf time` find out about a job."""
 
-import math
 import statistics
 import time
 from collections import Counter
@@ -19,6 +18,7 @@ from netconf.plan.fuse import optimise
 from netconf.plan.memory import arena_bytes, persistent_bytes
 from netconf.plan.ops import PARTS, Op, Origin
 from netconf.plan.prune import inputs_of, prune
+from netconf.report.outline import parameter_counts
 from netconf.train.learner import Learner, TrainingPass
 from netconf.train.parts import build_parts
 
@@ -44,20 +44,22 @@ def _flops(ops: Sequence[Op]) -> Counter[Origin]:
     return counts
 
 
-def check_job(path: PathLike, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Problems]:
+def check_job(
+    path: PathLike, overrides: Sequence[str] = (), level: int | None = None, stages: Sequence[str] = ()
+) -> tuple[dict[str, Any], Problems]:
     """Describes the training net. Faults in the data come apart, since the description does not depend on them."""
-    job = open_job(path, overrides).job.conf
+    job = open_job(path, overrides, level, stages).job.conf
     learner, evaluators = build_parts(job, open_backend("reference", job))
     graph, plan = learner.graph, _whole_step(learner).plan
     ops = optimise(plan.ops, plan.results)
     flops = _flops(ops)
-    first_user = {param: layer for layer in reversed(graph.layers) for param in layer.params if param.owner is param}
+    parameters = parameter_counts(graph)
     layers = [
         {
             "name": layer.name,
             "type": layer.type,
             "shape": list(layer.y.shape) if layer.outputs else [],
-            "parameters": sum(math.prod(param.shape) for param in layer.params if first_user.get(param) is layer),
+            "parameters": parameters[layer],
             "flops": flops[Origin(layer.name, "forward")],
             "bytes": sum(blob.tensor.buffer.nbytes for blob in layer.outputs),
         }
@@ -78,10 +80,15 @@ def check_job(path: PathLike, overrides: Sequence[str] = ()) -> tuple[dict[str, 
 
 
 def time_job(
-    path: PathLike, overrides: Sequence[str] = (), device: str = "auto", threads: int | None = None
+    path: PathLike,
+    overrides: Sequence[str] = (),
+    device: str = "auto",
+    threads: int | None = None,
+    level: int | None = None,
+    stages: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Median times on random inputs. Work that is fused counts for the first layer in it."""
-    job = open_job(path, overrides).job.conf
+    job = open_job(path, overrides, level, stages).job.conf
     learner = Learner(Graph(job, "train", new_store(job, open_backend(device, job, threads))))
     step = _whole_step(learner)
     step.compile()

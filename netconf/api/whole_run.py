@@ -37,7 +37,7 @@ class WholeRun:
 
     @property
     def summary(self) -> dict[str, Any]:
-        summary = {
+        summary: dict[str, Any] = {
             "step": self._learner.step,
             "run": self._run and str(self._run.folder),
             "checkpoint": _text(self.saver.newest),
@@ -54,7 +54,7 @@ class WholeRun:
     def go(self, overwrite_snapshots: bool) -> None:
         with contextlib.ExitStack() as stack:
             snapshots = self._snapshots(overwrite_snapshots)
-            self._prepare(snapshots)
+            self._prepare([*snapshots, self._learner, *self._evaluators, self._judge])
             stop = stack.enter_context(StopRequest())
             run = self._open_run(stack)
             self._introduce()
@@ -72,16 +72,21 @@ class WholeRun:
             return []
         return [Snapshots(solver, self._job.path, self._learner, overwrite)]
 
-    def _prepare(self, snapshots: Sequence[Snapshots]) -> None:
+    def _prepare(self, parts: Sequence[Snapshots | Learner | Evaluator | Judge]) -> None:
         """Finds all bad input before anything is written."""
         job, problems = self._learner.graph.job, Problems()
+        if not has_length(job) and self._job.foreign:
+            raise job.error("expected a solver, found a Caffe net; pass the solver that names it")
         if not has_length(job):
             problems.add(job.error("expected train_steps or epochs, to say how long to train; found neither"))
-        parts: list[Snapshots | Learner | Evaluator | Judge] = [*snapshots, self._learner, *self._evaluators]
-        for part in [*parts, self._judge]:
+        for part in parts:
             with problems.collect():
                 part.prepare()
         problems.raise_any()
+        if job.tensorboard.projector:
+            from netconf.report.projector import projected_evaluator
+
+            projected_evaluator(job.tensorboard, self._evaluators)
         if not job.has("train_steps"):
             raise job.error("needs a data layer, such as kRecordInput, to count records; write train_steps", "epochs")
 
@@ -104,11 +109,12 @@ class WholeRun:
             say(remark)
 
     def _listeners(self, run: Run) -> list[Listener]:
-        from netconf.report.tensorboard import TensorBoardReporter
+        listeners = []
+        if self._job.conf.tensorboard.detail != "NONE":
+            from netconf.report.tensorboard import tensorboard_listeners
 
-        learner = self._learner
-        phases = ["train", *(evaluator.name for evaluator in self._evaluators)]
-        return [TensorBoardReporter(run.folder, phases, learner.step, learner.rate_at), progress_reporter(learner)]
+            listeners = tensorboard_listeners(run.folder, self._job, self._learner, self._evaluators)
+        return [*listeners, progress_reporter(self._learner)]
 
     def _conclude(self) -> None:
         summary = self.summary

@@ -20,6 +20,8 @@ def _json_safe(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
         return {key: _json_safe(each) for key, each in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], int):  # a confusion matrix may be large
+        return [_json_safe(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

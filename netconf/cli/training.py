@@ -10,6 +10,7 @@ from netconf.cli.caffe_flags import (
     gpu_option,
     level_option,
     one_job,
+    signal_options,
     stage_option,
 )
 from netconf.cli.options import (
@@ -25,12 +26,15 @@ from netconf.cli.options import (
 )
 from netconf.cli.outcome import outcome
 
+_FIELD_OPTIONS = {"epochs": "epochs", "steps": "train_steps", "seed": "seed", "projector": "tensorboard.projector"}
+
 
 @click.command()
 @optional_job_argument
 @click.option("--steps", type=int, metavar="N", help="The step to end at, in place of train_steps or epochs.")
 @click.option("--epochs", type=float, metavar="N", help="Passes over the training data, in place of the job's length.")
 @click.option("--seed", type=int, metavar="N", help="In place of the job's seed.")
+@click.option("--projector", metavar="LAYER", help="Send its outputs in the last test to TensorBoard's projector.")
 @click.option("--resume", is_flag=True, help="Continue this job's newest run.")
 @weights_option
 @click.option("--fresh", multiple=True, metavar="LAYER", help="Do not load this layer's weights.")
@@ -43,13 +47,14 @@ from netconf.cli.outcome import outcome
 @gpu_option
 @level_option
 @stage_option
+@signal_options
 @click.option("--force", is_flag=True, help="Overwrite the Caffe snapshots of an earlier run.")
 @python_option
 @json_option
 def train(snapshot: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Train a job, or a Caffe solver."""
     options["path"] = one_job(options["path"], options.pop("solver"), "solver")
-    fields = field_overrides(epochs=options.pop("epochs"), train_steps=options.pop("steps"), seed=options.pop("seed"))
+    fields = field_overrides(**{field: options.pop(option) for option, field in _FIELD_OPTIONS.items()})
     options["overrides"] = [*options["overrides"], *options.pop("gpu"), *fields]
     if snapshot and options["resume"]:
         raise click.UsageError("Expected --resume or -snapshot, found both.")
@@ -90,6 +95,7 @@ def test(model: str | None, iterations: int | None, as_json: bool, **options: An
     ]
     with outcome(as_json) as result:
         from netconf.api.evaluation import evaluate_job
+        from netconf.report.classes import classes_text
         from netconf.report.terminal import format_metrics, format_text
 
         result |= evaluate_job(**options)
@@ -97,6 +103,22 @@ def test(model: str | None, iterations: int | None, as_json: bool, **options: An
             click.echo(format_text(result["text"]))
         if not as_json and result["test"]:
             click.echo(f"test  {format_metrics(result['test'])}")
+        if not as_json and "classes" in result:
+            click.echo(f"\n{classes_text(result['classes'], result['confusion'])}")
 
 
-COMMANDS: list[click.Command] = [train, test]
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@json_option
+def runs(folder: str | None, as_json: bool) -> None:
+    """List the runs in DIR, or in runs/: their state, their results, and what differs between their jobs."""
+    with outcome(as_json) as result:
+        from netconf.api.run_listing import list_runs
+        from netconf.report.run_table import runs_table
+
+        result |= list_runs(folder)
+        if not as_json:
+            click.echo(runs_table(result))
+
+
+COMMANDS: list[click.Command] = [train, test, runs]

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -28,8 +28,13 @@ class EventFile:
         self._write(step=first_step, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
 
     def add_scalars(self, step: int, values: Mapping[str, float]) -> None:
-        scalars = [summary_pb2.Summary.Value(tag=tag, simple_value=float(value)) for tag, value in values.items()]
-        self._write(step=step, summary=summary_pb2.Summary(value=scalars))
+        self.add(step, (summary_pb2.Summary.Value(tag=tag, simple_value=float(each)) for tag, each in values.items()))
+
+    def add(self, step: int, summaries: Iterable[object]) -> None:
+        self._write(step=step, summary=summary_pb2.Summary(value=summaries))
+
+    def add_graph(self, step: int, graph_def: bytes) -> None:
+        self._write(step=step, graph_def=graph_def)
 
     def close(self) -> None:
         with self._writing():

@@ -1,4 +1,4 @@
-"""The tables of `netconf check` and `netconf time`."""
+"""Tables in plain text, and those of `netconf check` and `netconf time`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,13 +7,22 @@ from netconf.config.tree import printable
 from netconf.plan.ops import PARTS
 
 
-def _table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = (
         "  ".join(cell.ljust(w) if i < text_columns else cell.rjust(w) for i, (cell, w) in enumerate(zip(row, widths)))
         for row in rows
     )
     return "\n".join(line.rstrip() for line in lines)
+
+
+def shortened(text: str, length: int) -> str:
+    """Both ends stay, since either may be what tells it from others."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape)) or "scalar"
 
 
 def _scaled(number: float, unit: str = "") -> str:
@@ -27,7 +36,7 @@ def check_table(result: Mapping[str, Any]) -> str:
         (
             printable(layer["name"]),
             layer["type"],
-            " x ".join(map(str, layer["shape"])) or "scalar",
+            shape_text(layer["shape"]),
             f"{layer['parameters']:,}" if layer["parameters"] else "",
             _scaled(layer["flops"]) if layer["flops"] else "",
             _scaled(layer["bytes"], "B"),
@@ -37,7 +46,7 @@ def check_table(result: Mapping[str, Any]) -> str:
     header = "layer", "type", "output", "parameters", "FLOPs", "memory"
     total = "total", "", "", f"{result['parameters']:,}", _scaled(result["flops"]), ""
     step = f"A whole step takes {_scaled(result['step_flops'], 'FLOP')} and about {_scaled(result['step_bytes'], 'B')}."
-    return f"{_table([header, *rows, total], 3)}\n\n{step}"
+    return f"{table([header, *rows, total], 3)}\n\n{step}"
 
 
 def time_table(result: Mapping[str, Any]) -> str:
@@ -56,7 +65,7 @@ def time_table(result: Mapping[str, Any]) -> str:
     ]
     forward, backward, update = (f"{sum(layer[part]['ms'] for layer in result['layers']):.3f}" for part in PARTS)
     header = "layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s", "update ms"
-    table = _table([header, *rows, ("total", "", forward, "", backward, "", update)], 2)
+    layers = table([header, *rows, ("total", "", forward, "", backward, "", update)], 2)
     whole = result["step"]
     step = f"A whole step takes {whole['ms']:.3f} ms ({whole['gflops']:.0f} GFLOP/s) on {result['device']}."
-    return f"{table}\n\n{step}\nWork that is fused counts for the first layer in it."
+    return f"{layers}\n\n{step}\nWork that is fused counts for the first layer in it."

@@ -9,11 +9,12 @@ from netconf.config.section import Section
 from netconf.data.batches import Batch, every_record
 from netconf.layers.layer import Phase
 from netconf.net.graph import Graph
-from netconf.net.metrics import Means, MeteredPass
+from netconf.net.metrics import Means
 from netconf.net.passes import input_shapes
 from netconf.net.wiring import has_own_data
 from netconf.plan.tensor import Shape
 from netconf.train.schedule import Periodic
+from netconf.train.watching import EvaluationPass, Watcher
 
 _CACHED_PASSES = 4
 
@@ -38,9 +39,9 @@ class Evaluator:
         self.enabled = self._batch_count > 0 or not job.has(self._count_field)
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
 
-    def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> MeteredPass:
+    def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> EvaluationPass:
         with self.graph.reshaped(dict(shapes)):
-            evaluation = MeteredPass(self.graph, fed)
+            evaluation = EvaluationPass(self.graph, fed)
         evaluation.compile()
         return evaluation
 
@@ -50,7 +51,7 @@ class Evaluator:
         layers = self.graph.data_layers
         if not layers and not self._batch_count:
             text = f"expected {self._count_field} above 0: this net reads no records, so nothing else says when to stop"
-            raise self.graph.job.error(text)
+            raise self.graph.job.error(text + "; or pass -iterations N" * (self.graph.phase == "test"))
         for layer in layers:
             mine, first = ((each.source.count, each.declared_shape[0]) for each in (layer, layers[0]))
             if not self._batch_count and mine != first:
@@ -58,8 +59,16 @@ class Evaluator:
                 raise layer.conf.error(f"{text}; or write how many batches to evaluate")
         self._for_full_batches()
 
-    def _for_full_batches(self) -> MeteredPass:
+    def _for_full_batches(self) -> EvaluationPass:
         return self._compiled(tuple((layer.name, layer.declared_shape) for layer in self.graph.data_layers), ())
+
+    def record_name(self, count: int) -> str:
+        """The file or row of the record that the latest evaluation read after `count` others."""
+        layer = self.graph.data_layers[0]
+        if self._batch_count:
+            first = layer.batches.position - self._batch_count * layer.declared_shape[0]
+            count = int(layer.order().indices(first + count, 1)[0])
+        return layer.source.record_name(count)
 
     def metric_names(self) -> list[str]:
         return self._for_full_batches().metric_names
@@ -74,12 +83,14 @@ class Evaluator:
             layer.batches.position = earlier * self._batch_count * layer.declared_shape[0]
         return ([layer.batches.next() for layer in layers] for _ in range(self._batch_count))
 
-    def evaluate(self, step: int, between_batches: Callable[[], None] = lambda: None) -> dict[str, float]:
+    def evaluate(
+        self, step: int, between_batches: Callable[[], None] = lambda: None, watchers: Sequence[Watcher] = ()
+    ) -> dict[str, float]:
         self.prepare()
         if self.graph.phase != "test" or self.graph.job.test_resets_state:
             self.graph.restart()
         layers = self.graph.data_layers
-        used: dict[MeteredPass, None] = {}
+        used: dict[EvaluationPass, None] = {}
         for i, batches in enumerate(self._batches(step)):
             between_batches()
             shapes = tuple(
@@ -89,6 +100,8 @@ class Evaluator:
             if i == 0:
                 evaluation.take_metrics()  # what an interrupted evaluation left
             evaluation.run({}, batches, i)
+            for watch in watchers:
+                watch(evaluation)
         return Means.of(each for evaluation in used for each in evaluation.take_metrics()).values()
 
     def evaluate_feed(self, feed: Mapping[str, np.ndarray]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.learner import Learner
 from netconf.train.schedule import Periodic
 from netconf.train.signals import Interrupted, StopRequest
+from netconf.train.watching import Watcher
 
 _POLL_SECONDS = 0.1
 _DEFAULT_REPORTS, _LONGEST_DEFAULT_GAP = 200, 100
@@ -26,11 +27,25 @@ class Listener:
     def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
         """On the job's schedule."""
 
+    def wants_gradients(self, step: int) -> bool:
+        """Before each step. If so, `on_gradients` follows it."""
+        return False
+
+    def on_gradients(self, step: int) -> None:
+        """Each parameter's `gradient` is now that of `step`."""
+
+    def on_evaluating(self, evaluator: Evaluator, may_be_last: bool) -> Watcher | None:
+        """Before a test or validation, whose batches the watcher then sees."""
+        return None
+
     def on_text(self, text: str) -> None:
         """After a report, if the net has spelt anything."""
 
     def on_checkpoint(self, path: Path) -> None:
         """After one is written."""
+
+    def on_finish(self) -> None:
+        """After the last evaluations of a run that has come to its end."""
 
     def close(self) -> None:
         """However the run ends."""
@@ -79,7 +94,12 @@ class Loop:
                 return
         if self._checkpoints.fires(step):
             self._checkpoint()
+        wanting_gradients = [listener for listener in self._listeners if listener.wants_gradients(step)]
         self._learner.advance({})
+        if wanting_gradients:
+            self._collect()  # waits for the device, so that the step is not on the listeners' time
+        for listener in wanting_gradients:
+            listener.on_gradients(step)
         if self._reports.fires(step):
             self._report()
         if time.monotonic() >= self._next_poll:
@@ -95,6 +115,8 @@ class Loop:
             self._window.append(last := learner.measure())
             self._announce(learner.step, last)
         self._evaluate_all([each for each in self._evaluators if self._is_due_at_the_end(each)])
+        for listener in self._listeners:
+            listener.on_finish()
 
     def _is_due_at_the_end(self, evaluator: Evaluator) -> bool:
         if evaluator.schedule.fires(self._learner.step):
@@ -139,10 +161,17 @@ class Loop:
     def _evaluate(self, evaluator: Evaluator) -> None:
         self._collect()
         phase, step = evaluator.name, self._learner.step
-        self.evaluations[phase] = evaluator.evaluate(step, self._stop.check)
+        may_be_last = self._may_be_last(evaluator)
+        watchers = [listener.on_evaluating(evaluator, may_be_last) for listener in self._listeners]
+        self.evaluations[phase] = evaluator.evaluate(step, self._stop.check, [each for each in watchers if each])
         for listener in self._listeners:
             listener.on_report(phase, step, self.evaluations[phase])
         self._show_text(evaluator.graph)
+
+    def _may_be_last(self, evaluator: Evaluator) -> bool:
+        step = self._learner.step
+        horizon = step + evaluator.schedule.every if self._ends_on_schedule else step + 1
+        return horizon > self._last_step or self.stopped_early or self._judge.is_out_of_patience(step)
 
     def _show_text(self, graph: Graph) -> None:
         if text := take_text(graph):

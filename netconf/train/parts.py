@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
-from netconf.data.formats import open_source
+from netconf.data.formats import names_data
+from netconf.data.job_data import JobData
 from netconf.layers.layer import Phase
 from netconf.net.graph import Graph, new_store
 from netconf.net.wiring import PHASES, layers_in
@@ -19,12 +20,12 @@ from netconf.train.rates import rate_schedule
 
 def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Evaluator]]:
     """The learner, and an evaluator for each net that there is data to evaluate. Their faults are listed together."""
-    store, problems = new_store(job, backend), Problems()
+    store, data, problems = new_store(job, backend), JobData(job), Problems()
     evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)
     with problems.collect():
-        graph = Graph(job, "train", store)
+        graph = Graph(job, "train", store, data)
         job = graph.job = in_steps(job, epoch_steps(graph))  # only the net knows how many records it has
         learner = Learner(graph)
     evaluated = [phase for phase in PHASES if phase != "train" and is_evaluated(job, phase)]
@@ -32,13 +33,13 @@ def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Eval
         evaluated.remove("test")  # no test is ever due, so its data need not be here
     for phase in evaluated:
         with problems.collect():
-            evaluators[phase] = Evaluator(Graph(job, phase, store))
+            evaluators[phase] = Evaluator(Graph(job, phase, store, data))
     for number, test in enumerate(job.extra_test, 1):
         with problems.collect():
             name = f"test_{number}"
-            evaluators[name] = Evaluator(Graph(_with_test(job, test), "test", store), name)
+            evaluators[name] = Evaluator(Graph(_with_test(job, test), "test", store, data), name)
     if problems.messages:
-        raise InputError(*_once_each([*_faults_in_sources(job, ["train", *evaluated]), *problems.messages]))
+        raise InputError(*_once_each([*_faults_in_sources(job, data, ["train", *evaluated]), *problems.messages]))
     return learner, evaluators
 
 
@@ -49,14 +50,14 @@ def _with_test(job: Section, test: Section) -> Section:
     return view
 
 
-def _faults_in_sources(job: Section, phases: Iterable[Phase]) -> list[str]:
+def _faults_in_sources(job: Section, data: JobData, phases: Iterable[Phase]) -> list[str]:
     """A net is built on the shape that its job writes. If the data has another, that explains what went wrong."""
     problems = Problems()
     for phase in phases:
         for spec in layers_in(job, phase):
-            if spec.store_conf.shape and spec.type == "kRecordInput":
+            if spec.store_conf.shape and spec.type == "kRecordInput" and names_data(spec.store_conf):
                 with problems.collect():
-                    open_source(spec.store_conf, phase)
+                    data.open(spec, phase)
     return problems.messages
 
 
@@ -74,4 +75,4 @@ def can_be_tested(job: Section) -> bool:
 
 
 def no_test_data(job: Section) -> InputError:
-    return job.neuralnet.error("testing needs a data layer of its own, with include: kTest; found none")
+    return job.neuralnet.error("testing needs a data layer of its own, with include: kTest, or a holdout; found none")

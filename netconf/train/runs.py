@@ -76,13 +76,20 @@ class Run:
                 _log.info("%s; taking the one before.", error)
         return None
 
+    def is_held(self) -> bool:
+        try:
+            with self.held(fcntl.LOCK_SH):
+                return False
+        except InputError:
+            return True
+
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
         """Keeps a second process from writing to this run."""
         handle = os.open(self.folder, os.O_RDONLY)
         try:
             try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(handle, kind | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"{printable(str(self.folder))}: another process is still training this run") from None
             except OSError:

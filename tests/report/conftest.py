@@ -1,0 +1,1 @@
+from tests.jobs import empty_working_folder  # noqa: F401
