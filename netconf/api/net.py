@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from netconf.api.devices import open_backend
+from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, as_list, open_job
+from netconf.api.predict_graph import with_test_inputs
 from netconf.api.weights import chosen_weights, load_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, suggest
@@ -21,6 +23,9 @@ from netconf.net.passes import checked_feed, input_shapes
 from netconf.net.requests import BackwardPass, ForwardPass, Request
 from netconf.net.wiring import PHASES
 from netconf.plan.tensor import Shape
+
+if TYPE_CHECKING:
+    from netconf.api.predictor import Predictor
 
 _CACHED_PASSES = 16  # a detector's pyramid of sizes fits
 
@@ -55,6 +60,7 @@ class Net:
         self._forward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(ForwardPass, graph))
         self._backward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(BackwardPass, graph))
         self._last: _Forwarded | None = None
+        self._predictors: dict[str | None, Predictor] = {}
 
     @classmethod
     def from_file(
@@ -66,14 +72,19 @@ class Net:
         threads: int | None = None,
         overrides: Sequence[str] = (),
         allow_python: bool = False,
+        level: int | None = None,
+        stages: Sequence[str] = (),
     ) -> Self:
-        """Opens a job or a checkpoint. Without `weights` it loads the checkpoint's, or the job's `checkpoint_path`."""
+        """Opens a job or a checkpoint. Without `weights` it loads the checkpoint's, or the job's `checkpoint_path`.
+
+        `level` and `stages` choose among a Caffe net's layers.
+        """
         if phase not in list(PHASES):
             raise InputError(f"unknown phase {phase!r}{suggest(str(phase), PHASES)}")
-        opened = open_job(path, overrides)
-        job = opened.job.conf
+        opened = open_job(path, overrides, level, as_list(stages))
+        job = with_test_inputs(opened.job.conf) if phase == "test" else opened.job.conf
         with allowing_python(allow_python):
-            graph = lone_graph(job, phase, open_backend(device, job, threads))
+            graph = lone_graph(job, phase, open_backend(device, job, threads), learnt_with(opened, weights))
         load_weights(graph, chosen_weights(opened, weights))
         return cls(graph)
 
@@ -122,6 +133,34 @@ class Net:
             backward.run(last.feed, batches, last.tick)
             self._graph.store.last_gradients = backward.program, backward.gradients
             return backward.results()
+
+    def predict(self, inputs: Any, blob: str | None = None) -> np.ndarray:
+        """A row for each record of some files, folders, tables or raw arrays, which are preprocessed as in testing.
+
+        A classifier gives probabilities, and a regression its targets. `blob` names values to give as they are.
+        """
+        return self._predictor(blob if blob is None else self._blob_name(blob)).predict(inputs)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """Those of the columns that `predict` gives, if the data or the job names them."""
+        return next(filter(None, (layer.class_names for layer in self._graph.data_layers)), None)
+
+    def _predictor(self, blob: str | None) -> "Predictor":
+        from netconf.api.predictor import Predictor  # it brings every reader of files
+
+        with self._lock:
+            if blob not in self._predictors:
+                self._predictors[blob] = Predictor(self._test_graph, blob)
+            return self._predictors[blob]
+
+    @functools.cached_property
+    def _test_graph(self) -> Graph:
+        """A training net predicts as its test net would, on the same parameters."""
+        graph = self._graph
+        if graph.phase == "test":
+            return graph
+        return Graph(with_test_inputs(graph.job), "test", graph.store, graph.data)
 
     def _blob_name(self, name: object) -> str:
         if not isinstance(name, str) or name not in self._shapes:

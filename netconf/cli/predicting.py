@@ -1,5 +1,63 @@
 """The command that runs files through a trained net."""
 
+from typing import Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+from netconf.cli.caffe_flags import level_option, stage_option
+from netconf.cli.options import (
+    device_option,
+    force_option,
+    job_argument,
+    json_option,
+    python_option,
+    set_option,
+    threads_option,
+    weights_option,
+    workspace_option,
+)
+from netconf.cli.outcome import outcome
+
+_VALUES_SHOWN = 16
+
+
+@click.command()
+@job_argument
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", help="A .csv, .tsv, .json or .npy file, or a folder for label images.")
+@click.option("--top", type=click.IntRange(1), metavar="K", help="Give the K likeliest classes.")
+@click.option("--blob", metavar="NAME", help="Give this blob's values, such as a layer's features.")
+@click.option("--mean", metavar="FILE|B,G,R", help="For a deploy net: what to subtract from its input.")
+@click.option("--scale", type=float, metavar="X", help="For a deploy net: what to multiply by after that.")
+@click.option("--skip-unreadable", is_flag=True, help="Name the images that cannot be read, and go on.")
+@force_option
+@weights_option
+@workspace_option
+@set_option
+@device_option
+@threads_option
+@level_option
+@stage_option
+@python_option
+@json_option
+def predict(as_json: bool, **options: Any) -> None:
+    """Run images, folders, tables or arrays through a trained net, with its job's preprocessing."""
+    with outcome(as_json) as result:
+        from netconf.api.prediction import predict_job
+
+        predictions: list[dict[str, Any]] = []
+        show = predictions.append if as_json else None if options["output"] else _print
+        result |= predict_job(show=show, **options) | {"predictions": predictions}
+
+
+def _print(entry: dict[str, Any]) -> None:
+    from netconf.api.predict_reports import Report
+    from netconf.config.tree import printable
+
+    for name, *cells in Report.rows(entry):
+        shown = [f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell)) for cell in cells[:_VALUES_SHOWN]]
+        more = [f"... ({len(cells):,} values; --output writes all)"] * (len(cells) > _VALUES_SHOWN)
+        click.echo("\t".join([printable(name), *shown, *more]))
+
+
+COMMANDS: list[click.Command] = [predict]

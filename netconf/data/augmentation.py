@@ -84,7 +84,7 @@ class Augmented(View):
             )
         if (spare := np.subtract(images.shape[-2:], how.size)).any():
             top, left = (draws[:, :2] * (spare + 1)).astype(int).T if how.at_random else spare // 2
-            crops = sliding_window_view(images, how.size, (-2, -1))  # type: ignore[call-overload]
+            crops = sliding_window_view(images, how.size, (-2, -1))
             images = crops[np.arange(len(images)), ..., top, left, :, :]
         if how.flip:
             flipped = draws[:, 2] < 0.5

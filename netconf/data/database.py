@@ -48,7 +48,9 @@ def open_database(
     ):
         return _StreamedDatabase(database, has_label, decoding, first)
     # A Datum says which axis holds the channels, so there is nothing to infer.
-    return MemorySource(database.backend, messages.contents(has_label, flat=False), shape or first.stated_shape)
+    source = MemorySource(database.backend, messages.contents(has_label, flat=False), shape or first.stated_shape)
+    source.uncropped_shape = source.shape
+    return source
 
 
 class _StreamedDatabase(StreamedSource):

@@ -46,7 +46,7 @@ class FromTraining(NamedTuple):
 
 
 def open_source(store: Section, phase: str, default_backend: str | None = None) -> Source:
-    """Opens a source without loading it, and frames its images as for testing. `phase` is "train", "validation" or "test"."""
+    """Opens a source without loading it or cropping at random. `phase` is "train", "validation" or "test"."""
     return Opening(store, phase, default_backend).source()
 
 
@@ -150,7 +150,7 @@ class Opening:
             elif backend == "npz":
                 contents = open_npz(path, store.has_label, store.array, store.label_array)
             elif backend == "kvfile":
-                contents = open_kvfile(path, store.has_label, flat=bool(store.shape))
+                contents = open_kvfile(path, store.has_label, flat=bool(self._stored_shape))
             elif backend == "textfile":
                 contents = open_textfile(path, store.separator, store.has_label)
             source = open_arrays(backend, contents, self._stored_shape)

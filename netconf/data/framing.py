@@ -11,7 +11,7 @@ from netconf.data.stored import shape_text
 
 Draws: TypeAlias = Sequence[float] | None  # one image's random numbers, or None for the centre
 
-RESIZING_FIELDS = ("resize", "resize_shorter", "random_resized_crop")
+_RESIZING_FIELDS = ("resize", "resize_shorter", "random_resized_crop")
 _WIDEST_ASPECT = 4 / 3
 _ATTEMPTS = 10  # to find a random part that fits in the image
 
@@ -42,6 +42,9 @@ class Window(NamedTuple):
     def within(self, down: float, across: float) -> "Window":
         """The same part of the image after it has been stretched by these factors."""
         return Window(self.left * across, self.top * down, self.right * across, self.bottom * down, self.size)
+
+    def moved(self, down: float, across: float) -> "Window":
+        return Window(self.left + across, self.top + down, self.right + across, self.bottom + down, self.size)
 
 
 class Framing(NamedTuple):
@@ -103,7 +106,7 @@ def has_pixel_statistics(store: Section) -> bool:
 
 
 def is_resized(store: Section) -> bool:
-    return any(getattr(store, field) for field in RESIZING_FIELDS)
+    return any(getattr(store, field) for field in _RESIZING_FIELDS)
 
 
 def read_framing(store: Section, seed: int | None, shape_resizes: bool) -> Framing:

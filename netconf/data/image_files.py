@@ -6,7 +6,6 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from netconf.data.framing import Draws, Framing
 from netconf.data.images import Decoding, stored_size
 from netconf.data.listing import Listing
 from netconf.data.source import Batch, Source
-from netconf.data.stored import quoted, reading, shape_text
+from netconf.data.stored import quoted, shape_text
 from netconf.data.streamed import Record, StreamedSource, on_threads
 
 _KEPT_BYTES = 1 << 26  # a set that decodes to no more is decoded only once
@@ -34,7 +33,8 @@ class ImageFiles(StreamedSource):
         self._notes, self._skips = list(listing.notes), skip_unreadable
         self._kept: Batch | None = None
         self._is_checked = False
-        self._choose(np.arange(len(listing.files)))
+        self._entries, self.count = np.arange(len(listing.files)), len(listing.files)  # those of the listing in use
+        self.shape = ()  # until the first file has been read
         if skip_unreadable:
             self._drop_unreadable()
         try:
@@ -42,19 +42,17 @@ class ImageFiles(StreamedSource):
         except InputError:
             self._refuse(self._faults(self._check_file))  # the first file may not be the only bad one
             raise
-        self._choose(self._entries)
+        self.streamed = self._is_read_anew()
 
-    def _choose(self, entries: np.ndarray) -> None:
-        """Has the source consist of these entries of its listing."""
-        self._entries, self.count = entries, len(entries)
-        if hasattr(self, "shape"):
-            size = self.count * (math.prod(self.shape) + 4 * math.prod(self.label_shape or ()))
-            self.streamed = self._decoding.framing.is_random or size > _KEPT_BYTES
+    def _is_read_anew(self) -> bool:
+        size = self.count * (math.prod(self.shape) + 4 * math.prod(self.label_shape or ()))
+        return self._decoding.framing.is_random or size > _KEPT_BYTES
 
     def subset(self, numbers: np.ndarray) -> Source:
         """Unlike a view, it checks and keeps only its own files."""
         part = copy.copy(self)
-        part._choose(self._entries[numbers])
+        part._entries, part.count = self._entries[numbers], len(numbers)
+        part.streamed = part._is_read_anew()
         return part
 
     @property
@@ -72,18 +70,12 @@ class ImageFiles(StreamedSource):
 
     def _record(self, number: int, draws: Draws = None) -> Record:
         entry, label_files = self._entries[number], self._listing.label_files
-        picture = self._decoding.picture(*self._content(self._listing.files[entry], entry), draws)
+        picture = self._decoding.picture(*self._listing.content(self._listing.files[entry], entry), draws)
         values = np.ascontiguousarray(picture.values)  # here, on one of several threads
         if label_files:
-            content, name = self._content(label_files[entry], entry)
+            content, name = self._listing.content(label_files[entry], entry)
             return Record(values, self._decoding.label_image(content, name, picture.full_size, draws))
         return Record(values, None if self._labels is None else self._labels[entry])
-
-    def _content(self, file: str, entry: int) -> tuple[bytes, str]:
-        """The file's bytes, and its name for messages."""
-        path: Path = self._listing.find(file, entry)
-        with reading(name := self._listing.describe(file, entry)):
-            return path.read_bytes(), name
 
     def batch(self, indices: np.ndarray, position: int) -> Batch:
         if self._kept is None:
@@ -122,9 +114,9 @@ class ImageFiles(StreamedSource):
         if self._listing.label_files:
             size = self._record(number, framing.draws(0, 1)[0]).values.shape[1:]
         else:
-            content, name = self._content(self.record_name(number), self._entries[number])
+            content, name = self._listing.content(self.record_name(number), self._entries[number])
             size = framing.window(*stored_size(content, name), framing.draws(0, 1)[0], name).size
-        if hasattr(self, "shape") and sorted(size) != sorted(self.shape[1:]):  # it may yet be turned
+        if self.shape and sorted(size) != sorted(self.shape[1:]):  # it may yet be turned
             self._check_size(size, self.shape[1:], number)
 
     def _check_size(self, size: Sequence[int], expected: Sequence[int], number: int) -> None:
@@ -163,7 +155,7 @@ class ImageFiles(StreamedSource):
         if faults:
             self._notes.append(f"Leaving out {len(faults):,} of {self.count:,} images in {self.name}:")
             self._notes += [f"  {text}" for text in faults.values()]
-        self._choose(np.delete(self._entries, list(faults)))
+        self._entries, self.count = np.delete(self._entries, list(faults)), self.count - len(faults)
 
     @property
     def labels(self) -> np.ndarray | None:

@@ -31,7 +31,7 @@ def list_folder(folder: Path, has_label: bool = True, label_folder: Path | None 
     if label_folder:
         labels = _label_files(folder, files, label_folder)
         return Listing(folder, list(labels), label_files=list(labels.values()), notes=notes)
-    ways = {file: _within(folder, file).split(os.sep) for file in files} if has_label else {}
+    ways = {file: _within(folder, file).split("/", 2) for file in files} if has_label else {}
     classes = {file: way[0] for file, way in ways.items() if way[1:]}
     if not classes:
         return Listing(folder, files, notes=notes)

@@ -41,7 +41,7 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
     labels = [_label(each, f"line {number} of {quoted(path)}", lines[number]) for number, each in zip(lines, fields)]
     if all(map(has_image_ending, labels)):
         return listing._replace(label_files=[prefix + label for label in labels])
-    if any(map(are_numbers, labels)):
+    if any(map(are_numbers, labels)) or all(map(_MISWRITTEN_NUMBER.fullmatch, labels)):
         for number, label in zip(lines, labels):
             if _MISWRITTEN_NUMBER.fullmatch(label) and not are_numbers(label):
                 raise InputError(f"line {number} of {quoted(path)}: expected a number such as -2.5, found {label!r}")

@@ -20,6 +20,8 @@ _PNG_LUMA = np.array([9797, 19234, 3737], np.int32)  # in 15 bits; libpng rounds
 _ORIENTATION_TAG = 0x0112
 _TURNS = dict(enumerate(["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM"], start=2))
 _QUARTER_TURNS = dict(enumerate(["TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], start=5))
+_REVERSING_ROWS = ("FLIP_TOP_BOTTOM", "ROTATE_180", "ROTATE_90", "TRANSVERSE")
+_REVERSING_COLUMNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "ROTATE_270", "TRANSVERSE")
 _DRAFT_MARGIN = 2  # a JPEG is decoded small only as far as leaves twice the pixels needed, which hides its blocks
 
 
@@ -46,10 +48,12 @@ class Decoding(NamedTuple):
         turn = _turn(image) if self.channels else None
         height, width = image.size if turn in _QUARTER_TURNS.values() else image.size[::-1]
         window = self.framing.window(height, width, draws, name)
-        self._draft(image, window)
+        reduction = self._draft(image, window)
         image = _turned(self._in_channels(image, name), turn)
-        if image.size != (width, height):
-            window = window.within(image.height / height, image.width / width)
+        if reduction > 1:  # its size is rounded up, and a turn may bring the spare part of a pixel to the front
+            down = (image.height - height / reduction) * (turn in _REVERSING_ROWS)
+            across = (image.width - width / reduction) * (turn in _REVERSING_COLUMNS)
+            window = window.within(1 / reduction, 1 / reduction).moved(down, across)
         planes = resampled(image, window, self.framing.interpolation).transpose(2, 0, 1)
         return Picture(planes[[2, 1, 0, 3][: len(planes)]] if self.bgr and len(planes) > 1 else planes, (height, width))
 
@@ -62,13 +66,14 @@ class Decoding(NamedTuple):
                 raise InputError(
                     f"{name}: expected the size of its image, {shape_text(size)}, found {shape_text(found)}"
                 )
-            return resampled(image, self.framing.window(*found, draws, name), "NEAREST")[..., 0]
+            return resampled(image, self.framing.window(image.height, image.width, draws, name), "NEAREST")[..., 0]
 
-    def _draft(self, image: Any, window: Window) -> None:
-        """Has a JPEG decode no more than is needed: at a smaller size, or only the grey values that it holds."""
+    def _draft(self, image: Any, window: Window) -> float:
+        """Has a JPEG decode no more than is needed, in size and colour. Returns how many times smaller it now is."""
         spare = window.shrinkage / _DRAFT_MARGIN if self.framing.interpolation in ("BILINEAR", "BICUBIC") else 0
         least = [math.ceil(side / spare) for side in image.size] if spare >= 2 else None
-        image.draft("L" if self.channels == 1 else None, least)
+        width, drafted = image.width, image.draft("L" if self.channels == 1 else None, least)
+        return width / drafted[1][2] if drafted else 1
 
     def _in_channels(self, image: Any, name: str) -> Any:
         from PIL import Image
@@ -88,7 +93,7 @@ class Decoding(NamedTuple):
 
 
 def read_decoding(store: Section, seed: int | None, of_files: bool) -> Decoding:
-    """Only training has a `seed`. Files, unlike a database's images, are colour by default, and `shape` resizes them."""
+    """Only training has a `seed`. Unlike a database's images, files are colour by default, and `shape` resizes."""
     if store.channels == 2:
         raise store.error("expected 1 for grey or 3 for colour, found 2", "channels")
     if of_files and store.shape and (len(store.shape) != 3 or store.shape[0] not in (1, 3, 4)):
@@ -110,16 +115,25 @@ def stored_size(content: bytes, name: str) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(content: bytes, name: str) -> Iterator[Any]:
+def decoding_faults(name: str) -> Iterator[None]:
     from PIL import Image  # only jobs that read images need the library
 
     try:
-        yield Image.open(io.BytesIO(content), formats=_FORMATS)
-    except Image.UnidentifiedImageError:
-        found = repr(content[:12]) if content else "an empty file"
-        raise InputError(f"{name} is not an image: expected JPEG, PNG or the like, found {found}") from None
+        yield
     except (OSError, ValueError, SyntaxError, IndexError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} is a damaged image: {error}") from error
+
+
+@contextmanager
+def _opened(content: bytes, name: str) -> Iterator[Any]:
+    from PIL import Image
+
+    with decoding_faults(name):
+        try:
+            yield Image.open(io.BytesIO(content), formats=_FORMATS)
+        except Image.UnidentifiedImageError:
+            found = repr(content[:12]) if content else "an empty file"
+            raise InputError(f"{name} is not an image: expected JPEG, PNG or the like, found {found}") from None
 
 
 def _turn(image: Any) -> str | None:

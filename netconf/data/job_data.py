@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,8 +33,9 @@ class Form(NamedTuple):
 
     @classmethod
     def from_json(cls, saved: Mapping) -> Self:
-        values = {field: saved[field] for field in cls._fields}
-        return cls(**{k: tuple(v) if k.endswith("shape") and v is not None else v for k, v in values.items()})  # type: ignore[arg-type]
+        values: dict[str, Any] = {field: saved[field] for field in cls._fields}
+        values |= {field: tuple(each) for field, each in values.items() if "shape" in field and each is not None}
+        return cls(**values)
 
 
 class Learnt(NamedTuple):
@@ -55,7 +56,7 @@ class JobData:
         self._statistics = {(name, array.shape): array for name, array in self._learnt.statistics.items()}
 
     def open(self, spec: Section, phase: str, training: bool | None = None) -> Source:
-        """The source of a data layer in one phase. Unless `training` says otherwise, only that phase crops at random."""
+        """The source of a data layer in one phase. It crops at random if `training`, which follows the phase."""
         key = spec, phase, phase == "train" if training is None else training
         if key not in self._sources:
             self._check_holdout(spec)
@@ -115,7 +116,7 @@ class JobData:
     def _check_holdout(self, spec: Section) -> None:
         store, twin = spec.store_conf, (self._twin(spec) or spec).store_conf
         if store.holdout and (store.path, store.dataset) == (twin.path, twin.dataset) and store.holdout != twin.holdout:
-            text = f"training would read these records too: expected its holdout, {twin.holdout:g}, found {store.holdout:g}"
+            text = f"training would read these records too: expected its {twin.holdout:g}, found {store.holdout:g}"
             raise store.error(text, "holdout")
 
     def _written_form(self, store: Section) -> Form | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netconf.config.errors import InputError
 from netconf.config.paths import exists, suggest_file
-from netconf.data.stored import quoted
+from netconf.data.stored import quoted, reading
 
 # Some cannot be decoded. They count all the same, so that they are reported and not passed over.
 IMAGE_ENDING = r"\.(?i:jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|hei[cf]|avif)"
@@ -28,8 +28,11 @@ class Listing(NamedTuple):
     def describe(self, name: str, number: int) -> str:
         return repr(name) + (f" (line {self.lines[number]} of {quoted(self.path)})" if self.lines else "")
 
-    def find(self, name: str, number: int) -> Path:
-        return find_listed(name, self.path, self.lines[number]) if self.lines else Path(name)
+    def content(self, name: str, number: int) -> tuple[bytes, str]:
+        """The bytes of a file that this entry names, and its description."""
+        path = find_listed(name, self.path, self.lines[number]) if self.lines else Path(name)
+        with reading(described := self.describe(name, number)):
+            return path.read_bytes(), described
 
 
 def find_listed(name: str, listing: Path, line: int) -> Path:

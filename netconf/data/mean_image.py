@@ -18,7 +18,7 @@ def read_mean_image(path: Path, shape: tuple[int, ...] = ()) -> np.ndarray:
         values, stated = _floats(path.read_bytes())
     if not values.size:
         raise InputError(f"{quoted(path)} is not a mean image: expected one RecordProto, or Caffe's binaryproto")
-    shape = shape or (stated if math.prod(stated) == values.size else _as_square(values.size))
+    shape = shape or (stated if math.prod(stated) == values.size else square_image_shape(values.size))
     if values.size != math.prod(shape):
         expected = f"{math.prod(shape):,} values ({shape_text(shape)})"
         raise InputError(f"{quoted(path)} does not fit the images: expected {expected}, found {values.size:,}")
@@ -27,7 +27,7 @@ def read_mean_image(path: Path, shape: tuple[int, ...] = ()) -> np.ndarray:
     return values.reshape(shape)
 
 
-def _as_square(size: int) -> tuple[int, ...]:
+def square_image_shape(size: int) -> tuple[int, ...]:
     channels = 1 if math.isqrt(size) ** 2 == size else 3
     return channels, *[math.isqrt(size // channels)] * 2
 

@@ -9,7 +9,7 @@ import psutil
 
 from netconf.config.errors import InputError
 from netconf.data.source import FINGERPRINTED_RECORDS, Batch, Source, fingerprint_of
-from netconf.data.stored import Contents, StoredArray, byte_count, is_small, shape_text
+from netconf.data.stored import Contents, StoredArray, byte_count, shape_text
 
 _MAX_RANK = 8
 _COLOUR_CHANNELS = (3, 4)
@@ -71,7 +71,7 @@ class _LargeArrays(MemorySource):
 
     @cached_property
     def labels(self) -> np.ndarray | None:
-        if (stored := self._contents.labels) is None or _is_streamed(stored):
+        if (stored := self._contents.labels) is None or stored.is_streamed:
             return None
         return _load(stored, np.float32, "label").reshape(-1, *self.label_shape or ())
 
@@ -87,11 +87,7 @@ class _LargeArrays(MemorySource):
 
 
 def open_arrays(backend: str, contents: Contents, shape: tuple[int, ...] = ()) -> Source:
-    return (_LargeArrays if _is_streamed(contents.records) else MemorySource)(backend, contents, shape)
-
-
-def _is_streamed(array: StoredArray) -> bool:
-    return array.take is not None and not is_small(byte_count(array.shape, array.dtype))
+    return (_LargeArrays if contents.records.is_streamed else MemorySource)(backend, contents, shape)
 
 
 def _check_header(array: StoredArray) -> None:

@@ -44,7 +44,7 @@ class _Rows:
         with reading(self._name):
             descriptor, start = self._opened
             for row, offset in zip(as_bytes, (start + indices.astype(np.int64) * as_bytes.shape[1]).tolist()):
-                if os.preadv(descriptor, [row], offset) != len(row):
+                if os.preadv(descriptor, [row.data], offset) != len(row):
                     raise InputError(f"{self._name} has shrunk: expected {self._shape[0]:,} records, found fewer")
         return rows
 

@@ -30,7 +30,7 @@ class Source(ABC):
     label_shape: tuple[int, ...] | None  # of one label, or None without labels
     class_names: list[str] | None = None
     fitted: dict | None = None  # what it learnt from the training rows, as JSON; testing and predicting get it back
-    uncropped_shape: tuple[int, ...] | None = None  # if it crops records that are stored in one size
+    uncropped_shape: tuple[int, ...] | None = None  # of the raw records in a database, which may be cropped as read
     streamed = False  # whether records are read, and validated, only when a batch needs them
     file_counts: tuple[int, ...] = ()  # if a shuffle is to keep each file's records together: how many each has
 

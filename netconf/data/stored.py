@@ -26,6 +26,14 @@ class StoredArray(NamedTuple):
     read: Callable[[], np.ndarray]
     take: Callable[[np.ndarray], np.ndarray] | None = None  # reads only the rows with these numbers
 
+    @property
+    def is_streamed(self) -> bool:
+        return self.take is not None and not is_small(byte_count(self.shape, self.dtype))
+
+    def rows(self) -> Callable[[np.ndarray], np.ndarray]:
+        """What gives the rows with some numbers: from the file if the array is large, and otherwise from memory."""
+        return self.take if self.take and self.is_streamed else self.read().reshape(self.shape).__getitem__
+
 
 class Contents(NamedTuple):
     """The arrays of a source. The first axis of each counts the records."""

@@ -10,7 +10,8 @@ import pytest
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
 from netconf.config.schema import message_class
-from netconf.data.formats import open_source, read_statistic, shuffles
+from netconf.data.formats import open_source, shuffles
+from netconf.data.statistics import read_statistic
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 4, 6), dtype=np.uint8)
 LABELS = np.array([3, 0, 1, 2, 0], np.uint8)
@@ -113,7 +114,7 @@ def test_idx_element_types_become_float32(dtype):
         (b"", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\r", "no known format"),
         (b"\x89HDF\r\n\x1a\n\0", "cannot read .* as an HDF5 file"),
-        (b"\x93NUMPY\x01\0", "numpy.savez"),
+        (b"\x93NUMPY\x01\0", "not in NumPy's npy format"),
         (idx_bytes(IMAGES)[:9], "expected a header of 16 bytes, found 9"),
         (idx_bytes(IMAGES)[:-1], "cut off: expected 120 bytes .* found 119"),
         (idx_bytes(IMAGES) + b"\0", "trailing bytes: expected 120 bytes .* found 121"),
@@ -147,7 +148,7 @@ def test_idx_element_types_become_float32(dtype):
 )
 def test_a_bad_file_is_named_with_its_fault(content, message):
     with pytest.raises(InputError, match=message) as caught:
-        load_bytes(content)
+        load_bytes(content, 'backend: "textfile"' if "line" in message else "")
     assert "file'" in str(caught.value)
 
 
@@ -162,12 +163,12 @@ def test_a_bad_file_is_named_with_its_fault(content, message):
         ('path: "images" separator: ";"', "separator has no effect"),
         ('path: "images" backend: "kvfile"', "expected backend 'kvfile' .* looks like 'idx'"),
         ('path: "images" backend: "kvfil"', "did you mean 'kvfile'"),
-        ('path: "images" backend: "cifar"', "not supported yet"),
-        ('path: "."', "no known format"),
+        ('path: "images" backend: "cifar"', "not in CIFAR's binary format"),
+        ('path: "."', "holds no images"),
         ('path: "set.npz" label_path: "labels"', "label_path has no effect"),
         ('path: "set.txt" separator: ""', "expected a separator"),
         ('path: "images" dataset: "fashion-mnist-mini"', "path has no effect"),
-        ('dataset: "fashion-mnist"', "did you mean 'fashion-mnist-mini'"),
+        ('dataset: "fashion-mnist-mimi"', "did you mean 'fashion-mnist-mini'"),
     ],
 )
 def test_a_bad_store_is_refused_on_opening_with_its_place(fields, message):
@@ -287,16 +288,18 @@ def test_statistics_follow_the_source_format(sample, name):
     np.savetxt("mean.txt", [mean, mean + 1], delimiter=",")
     section = store(f'{SAMPLES[sample]} shape: [1, 4, 6] mean_file: "{name}" std_file: "{name}"')
     source = open_source(section, "train")
-    np.testing.assert_array_equal(read_statistic(section, "mean_file", source), mean.reshape(1, 4, 6), strict=True)
+    np.testing.assert_array_equal(
+        read_statistic(section, "mean_file", source.backend, source.shape), mean.reshape(1, 4, 6), strict=True
+    )
     with pytest.raises(InputError, match="no zeros, found one at element 0"):
-        read_statistic(section, "std_file", source)
+        read_statistic(section, "std_file", source.backend, source.shape)
 
 
 @pytest.mark.parametrize(("name", "message"), [("short.npy", "expected 24 values .* found 3"), ("set.kv", "npy")])
 def test_a_bad_statistic(name, message):
     np.save("short.npy", np.ones(3))
     with pytest.raises(InputError, match=message):
-        read_statistic(store(f'mean_file: "{name}"'), "mean_file", load(SAMPLES["idx"]))
+        read_statistic(store(f'mean_file: "{name}"'), "mean_file", "idx", (1, 4, 6))
 
 
 @pytest.mark.parametrize(("phase", "each"), [("train", 500), ("validation", 100), ("test", 100)])

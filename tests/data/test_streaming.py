@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.data import images, stored
+from netconf.data import image_files, images, resampling, stored
 from netconf.data.lmdb import Lmdb
 from tests.support import jobs
 from tests.support.input_cases import nearest_crops
@@ -30,6 +30,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 def large(monkeypatch):
     """Makes the sources here count as too large to load, though one HDF5 file does not."""
     monkeypatch.setattr(stored, "_SMALL_BYTES", 400)
+    monkeypatch.setattr(image_files, "_KEPT_BYTES", 400)
 
 
 def write_list(images, line="{} {}\n"):
@@ -44,11 +45,25 @@ def write_files(compression=None):
     Path("set").write_text("a.h5 b.h5")
 
 
+def write_npz(save):
+    with Path("set").open("wb") as file:
+        save(file, label=LABELS, data=IMAGES.astype(">f4"))
+
+
+def write_npy():
+    with Path("set").open("wb") as file:
+        np.save(file, IMAGES)
+    np.save("labels.npy", LABELS)
+
+
 WRITERS = {
     "raw": (lambda: write_lmdb("set", map(datum, IMAGES, LABELS)), ""),
     "floats": (lambda: write_lmdb("set", map(datum, IMAGES * 1.0, LABELS)), ""),
     "encoded": (lambda: write_lmdb("set", map(encoded_datum, IMAGES, LABELS)), ""),
     "leveldb": (lambda: pytest.importorskip("plyvel") and write_leveldb("set", map(datum, IMAGES, LABELS)), ""),
+    "npz": (lambda: write_npz(np.savez), ""),
+    "packed npz": (lambda: write_npz(np.savez_compressed), ""),
+    "npy": (write_npy, 'label_path: "labels.npy"'),
     "list": (lambda: write_list(IMAGES), 'backend: "images"'),
     "hdf5": (write_files, 'backend: "hdf5"'),
     "packed hdf5": (lambda: write_files("gzip"), 'backend: "hdf5"'),
@@ -81,7 +96,7 @@ def test_records_keep_their_labels_and_wrap_round(kind, shuffle, size, request):
     np.testing.assert_array_equal(data, IMAGES[labels.astype(int)])
     assert np.sort(labels.reshape(3, 7)).tolist() == [LABELS.tolist()] * 3
     assert (labels.tolist() == LABELS.tolist() * 3) == (shuffle == "false")
-    assert net.layers["data"].source.streamed == (size == "large" or kind in ("encoded", "list"))
+    assert net.layers["data"].source.streamed == (size == "large" or kind == "encoded")
     if "hdf5" in kind:
         assert all(np.count_nonzero(np.diff(epoch < 4)) == 1 for epoch in labels.reshape(3, 7))  # a file at a time
 
@@ -136,7 +151,7 @@ def test_images_of_several_sizes_need_a_crop(record):
     np.testing.assert_array_equal(next_batch(open_data("crop_size: 3", batch=3))[0], centres)
     with pytest.raises(netconf.InputError, match=r"record 1 .* expected 3 x 6 x 5.* found 3 x 5 x 6"):
         next_batch(open_data(""))
-    with pytest.raises(netconf.InputError, match=r"record 2 .* at least the crop's 4 x 4, found 3 x 4 x 3"):
+    with pytest.raises(netconf.InputError, match=r"record 2 .* at least the crop's 4 x 4, found 4 x 3"):
         next_batch(open_data("crop_size: 4"))
 
 
@@ -157,8 +172,10 @@ def test_colours():
 
 def test_resizing_has_half_pixel_centres_and_rounds_halves_up():
     pixels = IMAGES[0, :, :, :4].transpose(1, 2, 0)
-    np.testing.assert_array_equal(images.resized(pixels, 3, 2), (pixels.reshape(3, 2, 2, 2, 3).sum((1, 3)) + 2) // 4)
-    assert images.resized(np.array([[[0], [100]]], np.uint8), 1, 4).ravel().tolist() == [0, 25, 75, 100]
+    np.testing.assert_array_equal(
+        resampling.resized_as_opencv(pixels, 3, 2), (pixels.reshape(3, 2, 2, 2, 3).sum((1, 3)) + 2) // 4
+    )
+    assert resampling.resized_as_opencv(np.array([[[0], [100]]], np.uint8), 1, 4).ravel().tolist() == [0, 25, 75, 100]
 
 
 @pytest.mark.parametrize("line", ["{} {}\r\n", "{}\t{}  \n\n", "  {}   {}.0\n"])
@@ -178,9 +195,9 @@ def test_lists_as_people_write_them(line):
             r"2.png' \(line 3 of 'set'\) is not an image",
         ),
         ("list", lambda: Path("an image 2.png").write_bytes(png(IMAGES[0])[:80]), "", "line 3 .* is a damaged image"),
-        ("list", lambda: Path("set").write_text("a.png,1"), "", "line 1 .* a path, a space and a whole label"),
+        ("list", lambda: Path("set").write_text("a.png"), "", "line 1 .* a path and then a class"),
         ("list", None, "resize: 4", "expected a height and a width"),
-        ("raw", None, "resize: [4, 4]", "only image files can be resized"),
+        ("raw", None, "resize: [4, 4] resize_shorter: 4", "resize or resize_shorter, found both"),
         ("raw", None, "crop_size: 6", "at least 6 x 6, but 'set' holds 3 x 6 x 5"),
         ("raw", None, "crop_size: 2 shape: [3, 6, 5]", r"the shape of a crop, \[3, 2, 2\]"),
         ("hdf5", None, 'array: "x"', "'a.h5' has no array 'x': found 'data', 'label'"),
