@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from netconf.api.conversion import _check_free as check_free
+from netconf.api.conversion import check_free
 from netconf.api.devices import open_backend
 from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, as_path, open_job

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +59,8 @@ class WholeRun:
             run = self._open_run(stack)
             self._introduce()
             status = stack.enter_context(StatusReporter(run, lambda: self.summary | {"best": self._judge.best}))
-            listeners = [status, *self._listeners(run), *snapshots]
-            for listener in listeners:
-                stack.callback(listener.close)
+            reporters = [stack.enter_context(contextlib.closing(each)) for each in self._reporters(run)]
+            listeners = [status, *reporters, *snapshots]
             self._loop = Loop(self._learner, self._evaluators, listeners, self._judge, lambda: self.saver.save(run))
             self._loop.run(stop)
         self._conclude()
@@ -108,13 +107,12 @@ class WholeRun:
         for remark in remarks(self._job.conf, self._learner, self._phases):
             say(remark)
 
-    def _listeners(self, run: Run) -> list[Listener]:
-        listeners = []
+    def _reporters(self, run: Run) -> Iterator[Listener]:
         if self._job.conf.tensorboard.detail != "NONE":
             from netconf.report.tensorboard import tensorboard_listeners
 
-            listeners = tensorboard_listeners(run.folder, self._job, self._learner, self._evaluators)
-        return [*listeners, progress_reporter(self._learner)]
+            yield from tensorboard_listeners(run.folder, self._job, self._learner, self._evaluators)
+        yield progress_reporter(self._learner)
 
     def _conclude(self) -> None:
         summary = self.summary

@@ -18,7 +18,7 @@ from netconf.train.confusion import class_names, labels_each_record
 from netconf.train.learner import Learner
 from netconf.train.watching import is_image, main_scorers
 
-_IMAGES_SHOWN, _TILE = 12, 108
+_IMAGES_SHOWN, _TILE = 8, 80
 _NAMED_ALREADY = {"seed", "train_steps", "updater.type", "updater.momentum", "updater.weight_decay"} | {
     f"updater.learning_rate.{field}" for field in ("base_lr", "type")
 }

@@ -15,7 +15,7 @@ from netconf.train.evaluator import Evaluator
 from netconf.train.loop import Listener
 from netconf.train.watching import EvaluationPass, Watcher, main_scorers
 
-_SHARE_OF_TIME, _MISTAKES_SHOWN, _TILE = 0.004, 12, 108
+_SHARE_OF_TIME, _MISTAKES_LISTED, _MISTAKES_SHOWN, _TILE = 0.003, 20, 8, 80
 
 
 class MistakeReporter(Listener):
@@ -34,7 +34,7 @@ class MistakeReporter(Listener):
         self._shows_at_once = self._budget.grants()
         if not (self._shows_at_once or may_be_last):
             return None
-        confusion = Confusion(evaluator.graph, _MISTAKES_SHOWN)
+        confusion = Confusion(evaluator.graph, _MISTAKES_LISTED)
         self._watched[evaluator.name] = evaluator, confusion
 
         def watch(batch: EvaluationPass) -> None:
@@ -68,7 +68,7 @@ def _summaries(evaluator: Evaluator, confusion: Confusion) -> Iterator[Any]:
             (evaluator.record_name(m.record), names[m.label], names[m.choice], f"{m.probability:.3f}") for m in worst
         ]
         yield summaries.text_table("worst_mistakes/records", ("record", "true class", "predicted", "probability"), rows)
-    if images := [mistake.image for mistake in worst if mistake.image is not None]:
-        captions = [(f"true: {names[m.label]}", f"{m.probability:.0%}: {names[m.choice]}") for m in worst]
+    if images := [mistake.image for mistake in worst[:_MISTAKES_SHOWN] if mistake.image is not None]:
+        captions = [(names[m.label], f"as {names[m.choice]}") for m in worst]
         tiles = pictures.to_bytes(np.stack(images), is_bgr(evaluator.graph))
         yield summaries.image("worst_mistakes/images", pictures.sheet(tiles, _TILE, captions))

@@ -12,7 +12,7 @@ from netconf.train.learner import Learner
 from netconf.train.loop import Listener
 from netconf.train.watching import is_image
 
-_SHARE_OF_TIME, _MOST_IN_RUN = 0.008, 50
+_SHARE_OF_TIME, _MOST_IN_RUN = 0.006, 50
 _FILTERS_SHOWN, _TILE = 64, 38
 
 

@@ -12,7 +12,7 @@ from netconf.report.tables import shortened
 
 _LETTER, _LINE, _GAP = 8, 15, 4  # pixels
 _MOST_NAMED_CLASSES, _LONGEST_NAME, _LARGEST_TILE = 30, 20, 160
-_CARD = 340  # TensorBoard shrinks a wider picture until it is clicked, which breaks up its letters
+_CARD = 340  # TensorBoard shrinks a picture to about 340 x 210 until it is clicked, which breaks up its letters
 _WHITE, _BLUE = (255, 255, 255), (23, 78, 166)
 
 
@@ -53,19 +53,19 @@ def confusion_picture(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
     cells = Image.fromarray((shares * 255).astype(np.uint8))
     cells.putpalette(np.linspace((244, 247, 252), _BLUE, 256).astype(np.uint8).tobytes())
     is_named = count <= _MOST_NAMED_CLASSES
-    cell = max(_LETTER * len(str(matrix.max())) + _GAP, 24, 240 // count) if is_named else max(600 // count, 1)
+    across = max(_LETTER * len(str(matrix.max())) + _GAP, 240 // count) if is_named else max(600 // count, 1)
+    down = max(_LINE + 1, 160 // count) if is_named else across
     numbered = range(0, count, 1 if is_named else 10 * math.ceil(count / 150))
     labels = {i: str(i) if names[i] == str(i) or not is_named else _named(i, names[i]) for i in numbered}
     left, top = max(_text(label).width for label in labels.values()) + 3 * _GAP, 2 * _LINE + 2 * _GAP
-    picture = Image.new("RGB", (left + count * cell + _GAP, top + count * cell + _GAP), _WHITE)
-    picture.paste(cells.resize((count * cell,) * 2, Image.Resampling.NEAREST), (left, top))
+    picture = Image.new("RGB", (max(left + count * across + _GAP, _CARD), top + count * down + _GAP), _WHITE)
+    picture.paste(cells.resize((count * across, count * down), Image.Resampling.NEAREST), (left, top))
     _write(picture, "rows: true class, columns: predicted", left, _GAP)
     for i, label in labels.items():
-        middle = i * cell + cell // 2
-        _write(picture, label, left - _GAP, top + middle - _LINE // 2, anchor=1)
-        _write(picture, str(i), left + middle, top - _LINE - 1, anchor=0.5)
+        _write(picture, label, left - _GAP, top + i * down + (down - _LINE) // 2, anchor=1)
+        _write(picture, str(i), left + i * across + across // 2, top - _LINE - 1, anchor=0.5)
     for i, j in zip(*np.nonzero(matrix)) if is_named else ():
-        x, y = left + j * cell + cell // 2, top + i * cell + (cell - _LINE) // 2
+        x, y = left + j * across + across // 2, top + i * down + (down - _LINE) // 2
         _write(picture, str(matrix[i, j]), x, y, anchor=0.5, colour="white" if shares[i, j] > 0.6 else "black")
     return picture
 

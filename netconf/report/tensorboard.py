@@ -1,7 +1,7 @@
 """Streams a run to TensorBoard: one folder for each phase, with the same tags, so that the curves overlay."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from netconf.config.job import Job
@@ -38,18 +38,20 @@ class CurveReporter(Listener):
             file.close()
 
 
-def tensorboard_listeners(folder: Path, job: Job, learner: Learner, evaluators: Sequence[Evaluator]) -> list[Listener]:
+def tensorboard_listeners(
+    folder: Path, job: Job, learner: Learner, evaluators: Sequence[Evaluator]
+) -> Iterator[Listener]:
     curves = CurveReporter(folder, ["train", *(evaluator.name for evaluator in evaluators)], learner)
-    listeners: list[Listener] = [curves]
+    yield curves
     if job.conf.tensorboard.detail == "FULL":
         from netconf.report.introduction import introduce
         from netconf.report.mistakes import MistakeReporter
         from netconf.report.parameters import ParameterReporter
 
         introduce(folder, curves.files["train"], job, learner)
-        listeners += [ParameterReporter(curves.files["train"], learner), MistakeReporter(curves.files)]
+        yield ParameterReporter(curves.files["train"], learner)
+        yield MistakeReporter(curves.files)
     if job.conf.tensorboard.projector:
         from netconf.report.projector import Projector
 
-        listeners.append(Projector(folder, job.conf.tensorboard, evaluators))
-    return listeners
+        yield Projector(folder, job.conf.tensorboard, evaluators)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.api.models import bundled_models, model_path
+from netconf.api.models import model_path
 from tests.jobs import (
     CLASSIFIER,
     CONVOLUTION,
@@ -18,6 +18,7 @@ from tests.jobs import (
     write_job,
     write_net,
 )
+from tests.support.jobs import MODELS_WITH_DATA
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def short_run(model, *overrides, steps=80, **options):
     return trainer.test(), trainer.run()
 
 
-@pytest.mark.parametrize("model", sorted(bundled_models().keys() - {"rbm", "autoencoder", "char-gru"}))
+@pytest.mark.parametrize("model", sorted(set(MODELS_WITH_DATA) - {"rbm", "autoencoder", "char-gru"}))
 def test_bundled_classifiers_learn(model):
     assert short_run(model, "updater.learning_rate.cosine_conf.steps=80")[1]["test"]["accuracy"] > 0.6
 

@@ -39,11 +39,14 @@ def test_train_then_test():
     trained = answer("train job.conf --device reference --steps 4 --set train_steps=9 --seed 2")
     assert trained.keys() == {"step", "run", "checkpoint", "device", "train", "test"}
     assert trained["checkpoint"] == "runs/job/001/step-4.safetensors"
-    assert answer("test job.conf --device reference") == trained
+    tested = answer("test job.conf --device reference")
+    assert tested == trained | {"classes": tested["classes"], "confusion": tested["confusion"]}
+    assert np.trace(tested["confusion"]) / 10 == pytest.approx(trained["test"]["accuracy"])
     for line in (f"test {trained['checkpoint']}", f"test job.conf --weights {trained['checkpoint']}"):
-        assert answer(f"{line} --device reference") == trained | {"run": None}
+        assert answer(f"{line} --device reference") == tested | {"run": None}
     plain = netconf("test job.conf --device reference")
-    assert plain.stdout == f"test  loss {trained['test']['loss']:.4f}  accuracy {trained['test']['accuracy']:.4f}\n"
+    assert plain.stdout.startswith("test  loss {loss:.4f}  accuracy {accuracy:.4f}\n".format(**trained["test"]))
+    assert "precision" in plain.stdout and "Confusion matrix" in plain.stdout
     assert trained["checkpoint"] in plain.stderr
 
 

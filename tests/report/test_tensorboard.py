@@ -98,7 +98,7 @@ def test_the_batch_shown_is_the_one_that_the_net_gets():
     assert events("train").Histograms("input/data")[0].histogram_value.max == batch.max()
     shown = np.asarray(Image.open(io.BytesIO(events("train").Images("batch/data")[0].encoded_image_string)))
     expected = (batch[0, 0] - batch.min()) / np.ptp(batch) * 255
-    assert shown[4:112:27, 4:112:27, 0] == pytest.approx(expected, abs=0.51)
+    assert shown[4:84:20, 4:84:20, 0] == pytest.approx(expected, abs=0.51)
 
 
 def test_a_run_that_stops_early_shows_its_last_test(monkeypatch):

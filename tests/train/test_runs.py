@@ -25,7 +25,7 @@ def test_each_run_has_a_folder_of_its_own():
     write_job()
     assert [open_trainer("seed=4").run()["run"] for _ in range(2)] == ["runs/job/001", "runs/job/002"]
     names = {path.name for path in Path("runs/job/002").iterdir()}
-    assert names == {"job.prototxt", "run.json", "step-6.safetensors", "train", "test"}
+    assert names == {"job.prototxt", "run.json", "step-6.safetensors", "train", "test", "events.out.tfevents.000001"}
     assert open_trainer(path="runs/job/002/job.prototxt").step() == open_trainer("seed=4").step()
 
 
@@ -78,13 +78,14 @@ def test_a_workspace_that_takes_no_bytes_keeps_no_run_folder():
 def test_a_disk_that_fills_keeps_the_earlier_checkpoint_and_no_part_of_the_next(capsys):
     write_job('layer { name: "wide" type: kInnerProduct innerproduct_conf { num_output: 100 } }')
     earlier = Path(open_trainer("train_steps=2").run()["checkpoint"])
-    trainer = open_trainer(resume=True)
+    trainer = open_trainer("tensorboard.detail=CURVES", resume=True)  # whose events stay under the limit
     with disk_full_at(4000), pytest.raises(netconf.RunError, match="cannot write the checkpoint"):
         trainer.run()
     assert {path.name for path in earlier.parent.iterdir()} == {
         earlier.name,
         "job.prototxt",
         "run.json",
+        "events.out.tfevents.000001",
         "train",
         "test",
     }
