@@ -70,7 +70,7 @@ class Preprocessing:
 
     def as_json(self) -> dict[str, Any]:
         described: dict[str, Any] = {"shape": list(self.shape)}
-        if self.decoding and len(self.shape) == 3:
+        if self.decoding and len(self.shape) == 3 and self.shape[0] in (1, 3, 4):
             framing = self.decoding.framing
             described |= {
                 "channel_order": ("BGR" if self.decoding.bgr else "RGB") if self.shape[0] > 1 else None,

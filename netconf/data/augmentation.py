@@ -87,6 +87,6 @@ class Augmented(View):
             crops = sliding_window_view(images, how.size, (-2, -1))
             images = crops[np.arange(len(images)), ..., top, left, :, :]
         if how.flip:
-            flipped = draws[:, 2] < 0.5
-            images[flipped] = images[flipped, ..., ::-1]
+            for i in np.flatnonzero(draws[:, 2] < 0.5):  # one by one, each stays in the cache
+                images[i] = images[i, ..., ::-1]
         return images

@@ -51,4 +51,4 @@ def class_numbers(texts: Sequence[str], names: Sequence[str], describe: Callable
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents apart from their letters
+    return unicodedata.normalize("NFKC", name).casefold()  # macOS stores accents apart from their letters

@@ -10,6 +10,7 @@ from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC, open_idx
 from netconf.data.image_list import names_an_image
 from netconf.data.kvfile import SHARD_NAME
 from netconf.data.leveldb import INDEX_NAME
+from netconf.data.listing import IMAGE_ENDING
 from netconf.data.lmdb import DATABASE_NAME
 from netconf.data.stored import quoted, reading
 from netconf.data.table import is_table
@@ -22,6 +23,7 @@ _BACKEND_BY_MAGIC = {
     b"\x89HDF": "hdf5",
 }
 _BACKEND_BY_MEMBER = {SHARD_NAME: "kvfile", DATABASE_NAME: "lmdb", INDEX_NAME: "leveldb"}
+_LABEL_THEN_IMAGE = re.compile(rf'[^,;\t]*[,;\t][^,;\t]*{IMAGE_ENDING}"?').fullmatch  # the list's reader explains
 _NAMES_HDF5 = re.compile(r"(?i)\S+\.(h5|hdf5?)(\s|$)").match
 TEXT_BACKENDS = ("images", "hdf5", "csv", "textfile")  # those that read a text file
 
@@ -59,7 +61,7 @@ def _is_idx(path: Path) -> bool:
 
 def _of_text(path: Path, start: bytes) -> str:
     lines = [line.strip() for line in start.decode("utf-8-sig", "replace").splitlines() if line.strip()][:10]
-    if any(map(names_an_image, lines)):
+    if any(map(names_an_image, lines)) or any(map(_LABEL_THEN_IMAGE, lines)):
         return "images"
     if lines and _NAMES_HDF5(lines[0]):
         return "hdf5"

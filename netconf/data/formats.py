@@ -195,7 +195,8 @@ def _list_images(store: Section, path: Path) -> Listing:
 
 def _locate(store: Section, default_backend: str | None) -> tuple[str, Path]:
     """The back end, written or detected, and the file or folder that it reads."""
-    as_table = "csv" if store.has("label_column") or store.has("table") else None
+    is_table = store.has("label_column") or store.has("table")
+    implied = "csv" if is_table else "images" if store.has("path_prefix") else None  # for a text file
     backend = store.backend if store.has("backend") else default_backend
     if backend is not None and backend not in BACKENDS:
         raise store.error(f"unknown backend {backend!r}{suggest(backend, BACKENDS)}", "backend")
@@ -203,7 +204,7 @@ def _locate(store: Section, default_backend: str | None) -> tuple[str, Path]:
     with blame(store, "path"):
         detected = detect_backend(path)
         is_text = detected in TEXT_BACKENDS and path.is_file()
-        backend = backend or (as_table if is_text else None) or detected
+        backend = backend or (implied if is_text else None) or detected
         if backend is None:
             raise InputError(f"{quoted(path)} is in no known format: expected one of {', '.join(BACKENDS)}")
         is_certain = (

@@ -66,20 +66,21 @@ class ImageFiles(StreamedSource):
         return self._listing.describe(self.record_name(number), self._entries[number])
 
     def records(self, numbers: Sequence[int], draws: Sequence[Draws]) -> list[Record]:
-        return on_threads(lambda item: self._record(*item), list(zip(numbers, draws)))
+        return list(map(self._record, numbers, draws))
 
     def _record(self, number: int, draws: Draws = None) -> Record:
         entry, label_files = self._entries[number], self._listing.label_files
         picture = self._decoding.picture(*self._listing.content(self._listing.files[entry], entry), draws)
-        values = np.ascontiguousarray(picture.values)  # here, on one of several threads
         if label_files:
             content, name = self._listing.content(label_files[entry], entry)
-            return Record(values, self._decoding.label_image(content, name, picture.full_size, draws))
-        return Record(values, None if self._labels is None else self._labels[entry])
+            return Record(picture.values, self._decoding.label_image(content, name, picture.full_size, draws))
+        return Record(picture.values, None if self._labels is None else self._labels[entry])
 
     def batch(self, indices: np.ndarray, position: int) -> Batch:
         if self._kept is None:
-            return super().batch(indices, position)
+            batch, draws = self._empty_batch(len(indices)), self._framing.draws(position, len(indices))
+            on_threads(lambda row: self._decode_into(batch, row, indices[row], draws[row]), range(len(indices)))
+            return batch
         data, labels = self._kept
         return Batch(data.take(indices, axis=0), None if labels is None else labels.take(indices, axis=0))
 
@@ -96,18 +97,20 @@ class ImageFiles(StreamedSource):
         self._is_checked = True
 
     def _keep(self) -> None:
-        data = np.empty((self.count, *self.shape), np.uint8)
-        labels = None if self.label_shape is None else np.empty((self.count, *self.label_shape), np.float32)
+        kept = self._empty_batch(self.count)
+        self._refuse(self._faults(lambda number: self._decode_into(kept, number, number)))
+        self._kept = kept
 
-        def decode(number: int) -> None:
-            values, label = self._record(number)
-            self._check_size(values.shape[1:], self.shape[1:], number)
-            data[number] = values
-            if labels is not None:
-                labels[number] = label
+    def _empty_batch(self, size: int) -> Batch:
+        labels = None if self.label_shape is None else np.empty((size, *self.label_shape), np.float32)
+        return Batch(np.empty((size, *self.shape), np.uint8), labels)
 
-        self._refuse(self._faults(decode))
-        self._kept = Batch(data, labels)
+    def _decode_into(self, batch: Batch, row: int, number: int, draws: Draws = None) -> None:
+        values, label = self._record(number, draws)
+        self._check_size(values.shape[1:], self.shape[1:], number)
+        batch.data[row] = values
+        if batch.labels is not None:
+            batch.labels[row] = label
 
     def _check_file(self, number: int) -> None:
         framing = self._decoding.framing
@@ -167,6 +170,6 @@ class ImageFiles(StreamedSource):
     def fingerprint(self) -> str:
         """Of the names and the labels. The names in a folder do not depend on the way to it."""
         start = 0 if self._listing.lines else len(str(self._listing.path))
-        names = " ".join(self._listing.files[entry][start:] for entry in self._entries)
+        names = " ".join(self.record_name(number)[start:] for number in range(self.count))
         labels = np.zeros(self.count, np.float32) if self._labels is None else self._labels[self._entries]
         return f"{self.count}-{zlib.crc32(names.encode(errors='replace')):08x}-{zlib.crc32(labels.data):08x}"

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from itertools import takewhile
 from pathlib import Path
 
@@ -34,6 +35,9 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
     if not lines:
         raise InputError(f"{quoted(path)} is empty: expected at least one image")
     names, fields = zip(*map(_split, lines.values()))
+    number, line = next(iter(lines.items()))
+    if not names_an_image(names[0]) and has_image_ending(names[0]) and not _is_there(prefix + names[0], path):
+        raise InputError(f"line {number} of {quoted(path)}: expected a file that exists first, found {line[:200]!r}")
     notes = [f"Passing over the heading of {quoted(path)}: {some_of(heading)}"] * bool(heading)
     listing = Listing(path, [prefix + name for name in names], lines=list(lines), notes=notes)
     if not has_label:
@@ -45,7 +49,18 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
         for number, label in zip(lines, labels):
             if _MISWRITTEN_NUMBER.fullmatch(label) and not are_numbers(label):
                 raise InputError(f"line {number} of {quoted(path)}: expected a number such as -2.5, found {label!r}")
+    _check_spellings(labels, listing)
     return listing._replace(labels=labels)
+
+
+def _check_spellings(labels: list[str], listing: Listing) -> None:
+    """Single letters may be classes in either case, but `Cat` beside `cat` is more likely a slip."""
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        first = spellings.setdefault(label.casefold().rstrip("."), label)
+        if first != label and len(label) > 1 and not are_numbers(label):
+            place = listing.describe(listing.files[number := labels.index(label)], number)
+            raise InputError(f"{place}: expected each class in one spelling, found {label!r} after {first!r}")
 
 
 def _heading(path: Path, prefix: str, lines: dict[int, str]) -> list[int]:
@@ -53,10 +68,14 @@ def _heading(path: Path, prefix: str, lines: dict[int, str]) -> list[int]:
 
     def is_heading(number: int) -> bool:
         name = prefix + _split(lines[number])[0]
-        return not (re.search(IMAGE_ENDING, lines[number]) or exists(name) or exists(path.parent / name))
+        return not (re.search(IMAGE_ENDING, lines[number]) or _is_there(name, path))
 
     numbers = list(takewhile(is_heading, list(lines)[:10]))
     return numbers if len(numbers) < min(len(lines), 10) else []
+
+
+def _is_there(name: str, listing: Path) -> bool:
+    return exists(name) or exists(listing.parent / name)
 
 
 def _split(line: str) -> tuple[str, list[str]]:
@@ -71,7 +90,7 @@ def _split(line: str) -> tuple[str, list[str]]:
 
 
 def _label(fields: list[str], place: str, line: str) -> str:
-    label = " ".join(fields)
+    label = unicodedata.normalize("NFKC", " ".join(fields))
     if not fields or any(map(_NO_VALUE.fullmatch, fields)) or (fields[1:] and not are_numbers(label)):
         expected = "a path and then a class, numbers or a label image"
         advice = "" if label else "; write has_label: false if there are no labels"

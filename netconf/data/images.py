@@ -18,8 +18,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "JPEG2000")  # P
 _GREY_MODES = ("1", "L")
 _PNG_LUMA = np.array([9797, 19234, 3737], np.int32)  # in 15 bits; libpng rounds the sum down
 _ORIENTATION_TAG = 0x0112
-_TURNS = dict(enumerate(["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM"], start=2))
-_QUARTER_TURNS = dict(enumerate(["TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], start=5))
+_QUARTER_TURNS = ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+_TURNS = dict(enumerate(["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", *_QUARTER_TURNS], start=2))
 _REVERSING_ROWS = ("FLIP_TOP_BOTTOM", "ROTATE_180", "ROTATE_90", "TRANSVERSE")
 _REVERSING_COLUMNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "ROTATE_270", "TRANSVERSE")
 _DRAFT_MARGIN = 2  # a JPEG is decoded small only as far as leaves twice the pixels needed, which hides its blocks
@@ -46,7 +46,7 @@ class Decoding(NamedTuple):
     def picture_of(self, image: Any, name: str, draws: Draws = None) -> Picture:
         """From one of Pillow's images, which is changed if it has not been loaded yet."""
         turn = _turn(image) if self.channels else None
-        height, width = image.size if turn in _QUARTER_TURNS.values() else image.size[::-1]
+        height, width = image.size if turn in _QUARTER_TURNS else image.size[::-1]
         window = self.framing.window(height, width, draws, name)
         reduction = self._draft(image, window)
         image = _turned(self._in_channels(image, name), turn)
@@ -54,7 +54,7 @@ class Decoding(NamedTuple):
             down = (image.height - height / reduction) * (turn in _REVERSING_ROWS)
             across = (image.width - width / reduction) * (turn in _REVERSING_COLUMNS)
             window = window.within(1 / reduction, 1 / reduction).moved(down, across)
-        planes = resampled(image, window, self.framing.interpolation).transpose(2, 0, 1)
+        planes = resampled(image, window, self.framing.interpolation)
         return Picture(planes[[2, 1, 0, 3][: len(planes)]] if self.bgr and len(planes) > 1 else planes, (height, width))
 
     def label_image(self, content: bytes, name: str, size: tuple[int, ...], draws: Draws = None) -> np.ndarray:
@@ -66,7 +66,7 @@ class Decoding(NamedTuple):
                 raise InputError(
                     f"{name}: expected the size of its image, {shape_text(size)}, found {shape_text(found)}"
                 )
-            return resampled(image, self.framing.window(image.height, image.width, draws, name), "NEAREST")[..., 0]
+            return resampled(image, self.framing.window(image.height, image.width, draws, name), "NEAREST")[0]
 
     def _draft(self, image: Any, window: Window) -> float:
         """Has a JPEG decode no more than is needed, in size and colour. Returns how many times smaller it now is."""
@@ -138,7 +138,7 @@ def _opened(content: bytes, name: str) -> Iterator[Any]:
 
 def _turn(image: Any) -> str | None:
     """What sets a photograph upright. Pillow turns a TIFF by itself."""
-    return None if image.format == "TIFF" else (_TURNS | _QUARTER_TURNS).get(image.getexif().get(_ORIENTATION_TAG))
+    return None if image.format == "TIFF" else _TURNS.get(image.getexif().get(_ORIENTATION_TAG))
 
 
 def _turned(image: Any, turn: str | None) -> Any:

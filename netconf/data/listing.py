@@ -1,5 +1,6 @@
 """The files that a list names or a folder holds."""
 
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,9 +31,9 @@ class Listing(NamedTuple):
 
     def content(self, name: str, number: int) -> tuple[bytes, str]:
         """The bytes of a file that this entry names, and its description."""
-        path = find_listed(name, self.path, self.lines[number]) if self.lines else Path(name)
-        with reading(described := self.describe(name, number)):
-            return path.read_bytes(), described
+        path = find_listed(name, self.path, self.lines[number]) if self.lines else name
+        with reading(described := self.describe(name, number)), io.FileIO(path) as file:
+            return file.readall(), described
 
 
 def find_listed(name: str, listing: Path, line: int) -> Path:

@@ -13,15 +13,18 @@ _WEIGHT_ONE = 2048
 
 
 def resampled(image: Any, window: Window, interpolation: str) -> np.ndarray:
-    """Values of (H, W, C), from one of Pillow's images."""
+    """Values of (C, H, W), from one of Pillow's images."""
     from PIL import Image
 
     height, width = window.size
     if window.only_cuts or (interpolation == "OPENCV" and image.mode != "F"):
-        return resized_as_opencv(np.atleast_3d(np.asarray(image)[window.slices]), height, width)
+        return resized_as_opencv(np.atleast_3d(np.asarray(image)[window.slices]), height, width).transpose(2, 0, 1)
     method = Image.Resampling["BILINEAR" if interpolation == "OPENCV" else interpolation]
     box = window.left, window.top, min(window.right, image.width), min(window.bottom, image.height)
-    return np.atleast_3d(np.asarray(image.resize((width, height), method, box)))
+    image = image.resize((width, height), method, box)
+    if image.mode == "RGB":  # Pillow parts the colours three times as fast as NumPy
+        return np.frombuffer(b"".join(image.tobytes("raw", each) for each in "RGB"), np.uint8).reshape(3, height, width)
+    return np.atleast_3d(image).transpose(2, 0, 1)
 
 
 def framed(planes: np.ndarray, framing: Framing, draws: Draws, name: str) -> np.ndarray:
@@ -35,7 +38,7 @@ def framed(planes: np.ndarray, framing: Framing, draws: Draws, name: str) -> np.
         return planes[:, *window.slices]
     from PIL import Image
 
-    return np.stack([resampled(Image.fromarray(plane), window, framing.interpolation)[..., 0] for plane in planes])
+    return np.stack([resampled(Image.fromarray(plane), window, framing.interpolation)[0] for plane in planes])
 
 
 def resized_as_opencv(pixels: np.ndarray, height: int, width: int) -> np.ndarray:

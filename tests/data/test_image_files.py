@@ -167,10 +167,12 @@ def test_lists_with_text_labels(text):
         ("a.png;0,5\na.png;2,5", "line 1 .* found '0,5'"),
         ("a.png,1\na.png,", "line 2 .* expected a path and then"),
         ("a.png,cat,train", "line 1 .* expected a path and then"),
+        ("label,file\ncat,a.png", "line 2 .* expected a file that exists first"),
+        ("a.png cat\na.png Cat", "line 2 .* found 'Cat' after 'cat'"),
         ("a.png 1e99", "line 1 .* finite"),
     ],
 )
-def test_lists_with_numbers(text, expected):
+def test_lists_with_numbers_or_faults(text, expected):
     save("a.png", noise(4, 4))
     Path("set").write_text(text)
     if isinstance(expected, str):
