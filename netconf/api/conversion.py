@@ -166,9 +166,6 @@ def check_free(target: Path, force: bool, job: Job) -> None:
         raise InputError(f"{name} already exists; choose another name with -o, or replace it with --force")
 
 
-_check_free = check_free
-
-
 def _keep_files_in_reach(job: Any, old_folder: Path, new_folder: Path) -> None:
     """A file that was found beside the old job has to be found from the new one."""
 
