@@ -23,7 +23,7 @@ _BACKEND_BY_MAGIC = {
     b"\x89HDF": "hdf5",
 }
 _BACKEND_BY_MEMBER = {SHARD_NAME: "kvfile", DATABASE_NAME: "lmdb", INDEX_NAME: "leveldb"}
-_LABEL_THEN_IMAGE = re.compile(rf'[^,;\t]*[,;\t][^,;\t]*{IMAGE_ENDING}"?').fullmatch  # the list's reader explains
+_LABEL_THEN_IMAGE = re.compile(rf'[^,;\t]*[,;\t][^,;\t]*{IMAGE_ENDING}"?').fullmatch
 _NAMES_HDF5 = re.compile(r"(?i)\S+\.(h5|hdf5?)(\s|$)").match
 TEXT_BACKENDS = ("images", "hdf5", "csv", "textfile")  # those that read a text file
 

@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from netconf.config.errors import InputError
 from netconf.config.paths import exists
 from netconf.data.listing import IMAGE_ENDING, Listing, has_image_ending, some_of
 from netconf.data.stored import quoted, read_lines
+from netconf.data.table_cells import name_key, text_key
+from netconf.data.table_layout import LABEL_NAMES
 
 _SEPARATORS = ",;|\t"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -34,7 +37,7 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
     heading = [lines.pop(number) for number in _heading(path, prefix, lines)]
     if not lines:
         raise InputError(f"{quoted(path)} is empty: expected at least one image")
-    names, fields = zip(*map(_split, lines.values()))
+    names, fields = zip(*((heading and _by_header(heading[-1], list(lines.values()))) or map(_split, lines.values())))
     number, line = next(iter(lines.items()))
     if not names_an_image(names[0]) and has_image_ending(names[0]) and not _is_there(prefix + names[0], path):
         raise InputError(f"line {number} of {quoted(path)}: expected a file that exists first, found {line[:200]!r}")
@@ -49,18 +52,29 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
         for number, label in zip(lines, labels):
             if _MISWRITTEN_NUMBER.fullmatch(label) and not are_numbers(label):
                 raise InputError(f"line {number} of {quoted(path)}: expected a number such as -2.5, found {label!r}")
-    _check_spellings(labels, listing)
-    return listing._replace(labels=labels)
+    return listing._replace(labels=labels if all(map(are_numbers, set(labels))) else _in_one_spelling(labels))
 
 
-def _check_spellings(labels: list[str], listing: Listing) -> None:
-    """Single letters may be classes in either case, but `Cat` beside `cat` is more likely a slip."""
-    spellings: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
-        first = spellings.setdefault(label.casefold().rstrip("."), label)
-        if first != label and len(label) > 1 and not are_numbers(label):
-            place = listing.describe(listing.files[number := labels.index(label)], number)
-            raise InputError(f"{place}: expected each class in one spelling, found {label!r} after {first!r}")
+def _in_one_spelling(labels: list[str]) -> list[str]:
+    """As in a table, `Cat` and `cat` are one class. It keeps its commonest spelling."""
+    usual: dict[str, str] = {}
+    spellings = {label: usual.setdefault(text_key(label), label) for label, _ in Counter(labels).most_common()}
+    return [spellings[label] for label in labels]
+
+
+def _by_header(header: str, lines: list[str]) -> list[tuple[str, list[str]]] | None:
+    """Each path and label, if the header has a column for the labels, wherever the two columns are."""
+    separator = max(_SEPARATORS, key=header.count)
+
+    def cells(line: str) -> list[str]:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+    names = [name_key(name) for name in cells(header)]
+    label = next((names.index(name) for name in LABEL_NAMES if name in names and name != "y"), None)
+    image = next((i for i, cell in enumerate(cells(lines[0])) if has_image_ending(cell) and i != label), None)
+    if label is None or image is None or (image, label, len(names)) == (0, 1, 2):
+        return None
+    return [("".join(row[image : image + 1]), row[label : label + 1]) for row in map(cells, lines)]
 
 
 def _heading(path: Path, prefix: str, lines: dict[int, str]) -> list[int]:

@@ -146,6 +146,8 @@ def test_written_names_set_the_order():
         "a, 1.png big cat\nb.png dog",
         '\ufefffile,label\r\n"a, 1.png","big cat"\r\n,\r\nb.png,dog\r\n',
         "My photos\n\nfile;label;\na, 1.png;big cat;\nb.png; dog ;",
+        "Label;file\nbig cat;a, 1.png\ndog;b.png",
+        'file,notes,class\n"a, 1.png",blurred,big cat\nb.png,,dog',
         "# made by hand\na, 1.png\tbig cat\n.\\b.png\tdog",
     ],
 )
@@ -167,8 +169,8 @@ def test_lists_with_text_labels(text):
         ("a.png;0,5\na.png;2,5", "line 1 .* found '0,5'"),
         ("a.png,1\na.png,", "line 2 .* expected a path and then"),
         ("a.png,cat,train", "line 1 .* expected a path and then"),
-        ("label,file\ncat,a.png", "line 2 .* expected a file that exists first"),
-        ("a.png cat\na.png Cat", "line 2 .* found 'Cat' after 'cat'"),
+        ("cat,a.png", "line 1 .* expected a file that exists first"),
+        ("a.png cat\na.png dog\na.png CAT", [0, 1, 0]),
         ("a.png 1e99", "line 1 .* finite"),
     ],
 )
