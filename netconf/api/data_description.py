@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netconf.api.data_splits import Split, find_splits
+from netconf.api.data_splits import Split, find_splits, table_fields
 from netconf.api.data_survey import (
     all_labels,
     channel_moments,
@@ -37,11 +37,16 @@ _AFTER_THE_MEAN = ("crop_size", "random_resized_crop", "min_crop_area", "mean_fi
 _MOST_CHANNELS = 16
 
 
-def describe_data(name: str, label_columns: Sequence[str] = ()) -> dict[str, Any]:
+def describe_data(name: str, label_columns: Sequence[str] = (), table: str = "") -> dict[str, Any]:
     """`name` is a path, a data set or a job. The result has an entry for each phase."""
     if job := _job(name):
+        if label_columns or table:
+            raise InputError("--label and --table have no effect on a job, which says how its table is read")
         return {phase: _facts(source) for phase, source in _sources(job).items()}
-    return {phase: _split_facts(split) for phase, split in find_splits(name, list(label_columns), None).items()}
+    return {
+        phase: _split_facts(split)
+        for phase, split in find_splits(name, list(label_columns), table_fields(table)).items()
+    }
 
 
 def write_mean(name: str, output: Path | None, side: int | None = None, force: bool = False) -> dict[str, Any]:
@@ -49,7 +54,7 @@ def write_mean(name: str, output: Path | None, side: int | None = None, force: b
     if output and output.suffix.lower() not in (".npy", ".binaryproto"):
         raise InputError(f"{printable(str(output))}: expected a name that ends in .npy or .binaryproto")
     if not (job := _job(name)):
-        source = _in_one_size(find_splits(name, [], None)["train"], side, must=True)
+        source = _in_one_size(find_splits(name, [], {})["train"], side, must=True)
     elif side:
         raise InputError("--size has no effect on a job, which says how its images are resized")
     else:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netconf.api.data_survey import Fields, open_store, store_fields
 from netconf.config.errors import InputError
+from netconf.config.job import parse_job
 from netconf.config.paths import exists
 from netconf.config.tree import quote
 from netconf.data.detect import detect_backend
@@ -33,21 +34,28 @@ class Split(NamedTuple):
     source: Source
 
 
-def find_splits(name: str, label_columns: list[str], labels: str | None) -> dict[Phase, Split]:
-    """By phase. There is always one for training. `labels` is a table's "classes" or "values", if that is known."""
+def find_splits(name: str, label_columns: list[str], table: Fields) -> dict[Phase, Split]:
+    """By phase. There is always one for training. `table` has the settings for a table."""
     fields = store_fields(name)
     paths = _paths(Path(fields["path"])) if "path" in fields else {}
     backend = detect_backend(paths["train"]) if paths else None
     if backend in ("csv", "textfile") or (label_columns and backend == "images" and paths["train"].is_file()):
-        return _tables(paths, label_columns, labels)
-    if label_columns:
-        raise InputError(f"--label names a table's column, but {quote(name)} is not a table")
+        return _tables(paths, label_columns, table)
+    if label_columns or table.keys() - {"labels"}:
+        raise InputError(f"--label and --table are for tables, but {quote(name)} is not one")
     if not paths or (backend == "cifar" and paths["train"].is_dir()):
         return {phase: Split(dict(fields), open_store(fields, phase)) for phase in TWO_PHASES}
     stores = {phase: {"path": str(path)} for phase, path in paths.items()}
     return {
         phase: _images(each) if backend == "images" else Split(each, open_store(each)) for phase, each in stores.items()
     }
+
+
+def table_fields(text: str) -> Fields:
+    """Those of `table { text }`."""
+    job = parse_job(f"neuralnet {{ layer {{ name: 'data' store_conf {{ table {{ {text} }} }} }} }}", Path("--table"))
+    table = job.conf.neuralnet.layer[0].store_conf.table
+    return {field: getattr(table, field) for field in table.written()}
 
 
 def _paths(path: Path) -> dict[Phase, Path]:
@@ -97,17 +105,17 @@ def _prefix(listing: Path) -> Fields:
     return {} if folder == beside else {"path_prefix": f"{folder}/"}
 
 
-def _tables(paths: dict[Phase, Path], label_columns: list[str], labels: str | None) -> dict[Phase, Split]:
-    layout = find_layout(paths["train"])
+def _tables(paths: dict[Phase, Path], label_columns: list[str], table: Fields) -> dict[Phase, Split]:
+    layout = find_layout(paths["train"], header=table.get("header"))
     indices = [find_column(layout, each, "--label") for each in label_columns] or [_likely_label(layout)]
     names = [layout.names[i] if layout.has_header else str(i + 1) for i in indices]
     if not label_columns:
         _log.info("Taking column %s for the labels; --label chooses another.", quote(names[0]))
-    settings: Fields = {"label_column": names, "table": {"labels": labels.upper()} if labels else None}
+    settings: Fields = {"label_column": names, "table": table or None}
     training = open_store(store := {"path": str(paths["train"]), **settings})
     splits: dict[Phase, Split] = {"train": Split(store, training)}
     for phase, path in list(paths.items())[1:]:
-        other = find_layout(path, known=layout.names * layout.has_header)
+        other = find_layout(path, header=table.get("header"), known=layout.names * layout.has_header)
         has_labels = len(other.names) >= len(layout.names)
         if other.has_header and layout.has_header:
             has_labels = set(map(name_key, names)) <= set(map(name_key, other.names))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.compact_text import compact_text
+from netconf.api.data_splits import table_fields
 from netconf.api.data_survey import message_of
 from netconf.api.devices import open_backend
 from netconf.api.models import write_new
@@ -34,13 +35,14 @@ def write_starter(
     net: str | None = None,
     weights: Sequence[str] = (),
     labels: Sequence[str] = (),
+    table: str = "",
     task: str | None = None,
     size: int | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """With `net`, the job fine-tunes that. `labels` are a table's columns; images are resized to `size` squared."""
     pretrained = open_pretrained(net, weights) if net else None
-    data = survey(path, list(labels), _TASKS[task])
+    data = survey(path, list(labels), table_fields(table), _TASKS[task])
     if size and not data.look:
         raise InputError(f"--size is for images, but {data.source.name} holds {shape_text(data.source.shape)} values")
     recipe = fine_tuning(data, pretrained, size) if pretrained else from_nothing(data, size)

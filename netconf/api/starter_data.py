@@ -39,15 +39,15 @@ class Data:
         return max(round(self.source.count * (1 - self.stores["train"].get("holdout", 0))), 1)
 
 
-def survey(name: str, label_columns: list[str], task: str | None) -> Data:
+def survey(name: str, label_columns: list[str], table: Fields, task: str | None) -> Data:
     """`task` is CLASSES or VALUES, if the user has said which."""
-    splits = find_splits(name, label_columns, task)
+    splits = find_splits(name, label_columns, table | ({"labels": task.upper()} if task else {}))
     splits = {phase: each for phase, each in splits.items() if phase == "train" or _has_labels(each)}
     stores, source = {phase: each.store for phase, each in splits.items()}, splits["train"].source
     found = _task(source, task)
     if source.backend == "csv":
         for each in stores.values():
-            each["table"] = {"labels": "CLASSES" if found.kind == CLASSES else "VALUES"}
+            each["table"] = table | {"labels": "CLASSES" if found.kind == CLASSES else "VALUES"}
     if len(stores) == 1:
         if source.count < 5:
             raise InputError(f"{source.name}: expected at least 5 records, to hold some out, found {source.count}")

@@ -34,13 +34,13 @@ def plain_reading(data: Data, shape: Shape) -> Fields:
     return resizing | ({"channels": shape[0]} if shape[0] != data.source.shape[0] else {})
 
 
-def image_reading(data: Data, look: Look, shape: Shape) -> tuple[Fields, Fields]:
+def image_reading(data: Data, look: Look, shape: Shape, shifts: bool = True) -> tuple[Fields, Fields]:
     """For training and for testing. A quantity may depend on what a crop, a shift or a flip would change."""
     plain, side = plain_reading(data, shape), min(shape[1:])
     if data.task.kind not in (CLASSES, FLAGS):
         return plain, plain
     if not are_photos(look):
-        return plain | ({"pad": round(side / 16)} if side >= 16 else {}), plain
+        return plain | ({"pad": round(side / 16)} if shifts and side >= 16 else {}), plain
     flip = {} if any(map(_SIDED.search, data.source.class_names or [])) else {"flip": True}
     testing = {"shape": shape, "resize_shorter": round(side * 1.1)} if shape[1] == shape[2] else plain
     training = {"shape": shape, "random_resized_crop": True, "min_crop_area": 0.5}

@@ -80,7 +80,8 @@ def _reading_as_trained(data: Data, net: Pretrained, side: int | None) -> tuple[
     testing: Fields = {}
     if data.look and (not shape or len(shape) == 3):
         channels, *size = shape or (expected_channels(net), *own_shape(data.look, None)[1:])
-        training, testing = image_reading(data, data.look, shape := (channels, *([side, side] if side else size)))
+        shape = channels, *([side, side] if side else size)
+        training, testing = image_reading(data, data.look, shape, shifts=False)  # they pay only in a long run
         if source.backend == "images":
             decoding = expected_decoding(net) | ({} if channels == 3 else {"channel_order": None})
             training, testing = training | decoding, testing | decoding

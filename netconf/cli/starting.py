@@ -14,6 +14,9 @@ from netconf.cli.outcome import outcome
 _label_option = click.option(
     "--label", "labels", multiple=True, metavar="COLUMN", help="A table's label column, by name or number from 1."
 )
+_table_option = click.option(
+    "--table", default="", metavar="FIELDS", help="How to read a table, such as 'decimal: COMMA'."
+)
 _size_option = click.option("--size", type=click.IntRange(1, 16384), metavar="N", help="Resize images to N x N pixels.")
 
 
@@ -23,6 +26,7 @@ _size_option = click.option("--size", type=click.IntRange(1, 16384), metavar="N"
 @click.option("--from", "net", metavar="NET", help="Fine-tune this Caffe net, checkpoint or model, such as resnet18.")
 @click.option("--weights", multiple=True, metavar="FILE", help="The weights of the net to fine-tune.")
 @_label_option
+@_table_option
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="Default: the labels tell.")
 @_size_option
 @click.option("-o", "--output", default="model.prototxt", metavar="FILE", help="Default: model.prototxt.")
@@ -34,7 +38,7 @@ def init(model: str | None, path: str | None, output: str, force: bool, as_json:
     if path is not None and model:
         raise click.UsageError(f"give a MODEL or --data; to fine-tune that model, write --from {shlex.quote(model)}")
     if path is None and any(choices.values()):
-        raise click.UsageError("--from, --weights, --label, --task and --size need --data")
+        raise click.UsageError("--from, --weights, --label, --table, --task and --size need --data")
     if choices["weights"] and not choices["net"]:
         raise click.UsageError("--weights needs the net that they belong to, in --from")
     with outcome(as_json) as result:
@@ -86,14 +90,15 @@ def get(name: str | None, mirror: str | None, as_json: bool) -> None:
 @data.command()
 @click.argument("source")
 @_label_option
+@_table_option
 @json_option
-def info(source: str, labels: tuple[str, ...], as_json: bool) -> None:
+def info(source: str, labels: tuple[str, ...], table: str, as_json: bool) -> None:
     """Describe a folder, a file, a data set or a job's data."""
     with outcome(as_json) as result:
         from netconf.api.data_description import describe_data
         from netconf.report.data_facts import facts_text
 
-        result |= describe_data(source, labels)
+        result |= describe_data(source, labels, table)
         if not as_json:
             click.echo(facts_text(result))
 

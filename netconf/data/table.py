@@ -107,12 +107,7 @@ class TableSource(Source):
 
 def encode_table(path: Path, conf: Section, fitted: dict) -> np.ndarray:
     """Every row as a record, whether or not the table has labels."""
-    return encode_named_rows(path, conf, fitted)[0]
-
-
-def encode_named_rows(path: Path, conf: Section, fitted: dict) -> tuple[np.ndarray, list[str]]:
-    names, records = zip(*named_batches(path, conf, fitted, 4096))
-    return np.concatenate(records), [name for some in names for name in some]
+    return np.concatenate([records for _, records in named_batches(path, conf, fitted, 4096)])
 
 
 def named_batches(path: Path, conf: Section, fitted: dict, size: int) -> Iterator[tuple[list[str], np.ndarray]]:

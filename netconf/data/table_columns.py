@@ -1,5 +1,6 @@
 """Turns a column's cells into numbers: the values themselves, or codes for the texts."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,20 +68,20 @@ class Column:
         return np.fromiter(map(codes.__getitem__, texts), np.float64, len(texts))
 
     def _numbers(self, texts: list[str], lines: np.ndarray, usual_mark: Callable[[], str | None]) -> np.ndarray:
-        joined = "\n".join(texts)
+        joined = "".join(texts)
         if self.mark is None and any(mark in joined for mark in MARKS):
             self.mark = self._find_mark(texts, lines, usual_mark)
-        if (values := _plain_numbers(joined, self.mark or ".")) is not None and len(values) == len(texts):
+        if (values := _plain_numbers(texts, joined, self.mark or ".")) is not None:
             return values
         first_lines = dict(zip(reversed(texts), lines[::-1]))
         known = {text: self._number(text, first_lines[text]) for text in dict.fromkeys(texts)}
         return np.fromiter(map(known.__getitem__, texts), np.float64, len(texts))
 
     def _find_mark(self, texts: list[str], lines: np.ndarray, usual_mark: Callable[[], str | None]) -> str | None:
-        marked = [text for text in dict.fromkeys(texts) if ("." in text or "," in text) and not is_missing(text)]
-        if not marked or not (doubtful := next(filter(any_number, marked), None)):
+        marked = [text for text in dict.fromkeys(texts) if "." in text or "," in text]
+        if not (doubtful := next(filter(any_number, marked), None)):
             return None
-        if mark := evident_mark(marked[:_SAMPLE]) or evident_mark(marked) or usual_mark():
+        if mark := evident_mark(marked[:10]) or evident_mark(marked) or usual_mark():
             return mark
         if "," not in doubtful and self.layout.separator != ";":
             return "."
@@ -108,13 +109,13 @@ class Column:
         )
 
 
-def _plain_numbers(joined: str, mark: str) -> np.ndarray | None:
-    """The quick way, for lines that are empty or plain finite numbers."""
+def _plain_numbers(texts: list[str], joined: str, mark: str) -> np.ndarray | None:
+    """The quick way, for cells that are empty or plain finite numbers."""
     if "_" in joined or (mark == "," and "." in joined):  # Python would take these, with another meaning
         return None
-    texts = joined.replace(mark, ".").split("\n")
+    texts = [text.replace(",", ".") for text in texts] if mark == "," else texts
     with suppress(ValueError):
-        values = np.array([text or "nan" for text in texts] if "" in texts else texts, np.float64)
+        values = np.array([text or "nan" for text in texts] if not all(texts) else texts, np.float64)
         return None if np.isinf(values).any() else values
     return None
 
@@ -122,10 +123,10 @@ def _plain_numbers(joined: str, mark: str) -> np.ndarray | None:
 def _kind_of(texts: list[str]) -> str | None:
     """A few words among numbers are mistakes to report, and do not make them text."""
     counts = Counter(texts)
-    sample = [text for text in counts if not is_missing(text)][:_SAMPLE]
+    sample = list(itertools.islice(itertools.filterfalse(is_missing, counts), _SAMPLE))
     if not sample:
         return None
-    if _plain_numbers("\n".join(sample), ".") is not None:
+    if _plain_numbers(sample, "".join(sample), ".") is not None:
         return NUMBER
     if 2 * sum(map(is_date, sample)) > len(sample):
         return DATE

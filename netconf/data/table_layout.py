@@ -21,7 +21,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y", "outcome", "species")
 MAX_COLUMNS = 200_000
 _SEPARATORS = "\t;,|"  # of two that fit as well the earlier wins, since commas may be decimal marks
 _HEAD_LINES, _HEAD_CELLS, _MAX_LINE = 100, 50_000, 1 << 24
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 18, 1024
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
 
 
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
         count = len(self.names)
         with _opened(self.path) as file:
             rows = itertools.dropwhile(lambda row: row[0] < self.head[0].line, _rows(file, self.separator, self.path))
-            block = list(itertools.islice(rows, size := max(_BLOCK_CELLS // count, 16)))
+            block = list(itertools.islice(rows, size := min(max(_BLOCK_CELLS // count, 16), _MOST_BLOCK_ROWS)))
             while block:
                 if not (following := list(itertools.islice(rows, size))):
                     self._drop_total(block)

@@ -79,6 +79,13 @@ def test_a_regression_predicts_in_the_tables_units():
     assert np.abs(values - (5000 + 300 * points[:, 0])).mean() < 40
 
 
+def test_settings_for_a_table_reach_the_job():
+    write_table("t.csv", lambda a, b: a)
+    netconf("""init --data t.csv --label b --table 'ignore_column: "result" decimal: COMMA'""")
+    store = stores()["kTest"]
+    assert (store.label_column, store.table.ignore_column, store.table.labels) == (["b"], ["result"], "VALUES")
+
+
 def test_three_commands_classify_a_folder():
     write_images("pets")
     Path("pets/red/broken.png").write_text("no")
@@ -172,6 +179,7 @@ def test_a_checkpoint_is_fine_tuned_on_the_same_columns():
         ("--data t.csv --task regression", "expected a number, found 'same'"),
         ("--data t.csv", "at least two classes"),
         ("--data t.csv --from resnet19", "did you mean 'resnet18'"),
+        ("--data t.csv --table decimals:COMMA", "did you mean 'decimal'"),
         ("--from resnet18", "need --data"),
         ("--data t.csv --weights w", "--weights needs the net"),
     ],
