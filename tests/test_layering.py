@@ -5,8 +5,8 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "netconf"
 BOTTOM_UP = [
-    *("locks", "config", "plan", "backends", "data", "layers", "net", "train", "report", "interop", "api", "cli"),
-    *("testing", "__main__", "__init__"),
+    *("locks", "config", "plan", "backends", "data", "layers", "net", "train", "report", "cluster", "interop"),
+    *("api", "cli", "testing", "__main__", "__init__"),
 ]
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from netconf.backends.backend import Memory, OutOfMemory
+from netconf.backends.backend import Memory, OutOfMemory, Program
+from netconf.plan.collectives import Collective
+from netconf.plan.ops import HostCall
 from netconf.plan.tensor import Buffer, Tensor
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -24,6 +26,19 @@ class HostMemory(Memory):
 
     def write(self, tensor: Tensor, values: np.ndarray) -> None:
         tensor.view(self.array(tensor.buffer))[...] = values
+
+
+class HostProgram(HostMemory, Program):
+    def call_host(self, op: HostCall) -> None:
+        """A collective works on the program's own memory."""
+        if not isinstance(op, Collective):
+            super().call_host(op)
+            return
+        result = self.array(op.result.buffer)
+        if op.starts:
+            op.team.start(op.pattern, self.array(op.source.buffer), result)
+        if op.finishes:
+            op.team.finish(result)
 
 
 def _limit(*files: str) -> list[int]:

@@ -15,6 +15,7 @@ from netconf.layers.param import Param, ParamStore, Role
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
 from netconf.plan.random import RandomStream
+from netconf.plan.team import Portion
 from netconf.plan.tensor import MAX_ELEMENTS, Shape, Tensor
 
 Phase: TypeAlias = Literal["train", "validation", "test"]
@@ -84,6 +85,7 @@ class Layer:
     is_loss: bool = False  # whether it adds to the objective
     is_recurrent: ClassVar[bool] = False  # whether a second source can give the state from the time step before
     feeds_each_step: ClassVar[bool] = False  # whether kUnrollOneToAll means its step t for a reader's step t
+    portion: Portion | None = None  # while a team's step is recorded: the samples or features that this worker has
 
     def __init__(self, spec: Section, context: Context) -> None:
         self.spec, self.context = spec, context
@@ -181,7 +183,7 @@ class Layer:
 
     @property
     def random(self) -> RandomStream:
-        return RandomStream(self.context.clock, self.name)
+        return RandomStream(self.context.clock, self.name, self.portion)
 
     @property
     def training(self) -> bool:

@@ -5,9 +5,11 @@ import math
 from netconf.layers.layer import Layer
 from netconf.layers.param import BIAS, Param, Role
 from netconf.layers.registry import serves
+from netconf.plan.collectives import gathered, summed
 from netconf.plan.expr import Expr, Term
 from netconf.plan.functions import equal, maximum, power, sqrt, sum_over, where, window_axes
 from netconf.plan.plan import Plan
+from netconf.plan.team import Portion
 from netconf.plan.tensor import Tensor
 
 _SAMPLES_IN_A_GUESS = 16  # one alone may be an outlier
@@ -63,8 +65,9 @@ class BatchNorm(Layer):
         self.running = [self._add_vector(Role(name, start, learned=False)) for name, start in starts.items()]
         if self.conf.running_sums:
             self.running.append(self.add_param(Role("weight_sum", 0, learned=False), (1,)))
-        n, _, *place = self.x.axes
-        self._across, self._count = [n, *place], self.x.size // self.x.shape[1]
+        n, c, *place = self.x.axes
+        self._across, self._own_count = [n, *place], self.x.size // self.x.shape[1]
+        self._count = math.prod(self.portion.whole_shape(self.x.shape) if self.portion else self.x.shape) // c.size
 
     def _add_vector(self, role: Role) -> Param:
         channels, rank = self.x.shape[1], self.conf.param_axes
@@ -99,8 +102,11 @@ class BatchNorm(Layer):
         (i,) = few = window_axes([min(n.size, _SAMPLES_IN_A_GUESS)])
         guess = plan.store(sum_over(few, self.x[i, c, *(each.size // 2 for each in place)]) / i.size)
         offset = self.x - guess
-        first, second = (plan.sum(moment, self._across) / self._count for moment in (offset, offset * offset))
-        mean, variance = plan.store(guess + first), plan.store(maximum(second - first * first, 0))
+        first, second = (plan.sum(moment, self._across) / self._own_count for moment in (offset, offset * offset))
+        mean, variance = guess + first, maximum(second - first * first, 0)
+        if self.portion:
+            mean, variance = _pooled(plan, self.portion, c, mean, variance)
+        mean, variance = plan.store(mean), plan.store(variance)
         if plan.updates_state:
             self._remember(plan, mean, variance)
         return mean, variance
@@ -111,7 +117,17 @@ class BatchNorm(Layer):
         for param, gradient in zip(self.affine, (moment * inverse_std, total)):
             param.add_gradient(plan, gradient)
         if self.mixes_samples:
+            if self.portion:
+                total, moment = summed(plan, self.portion.team, total, moment, along=dy.axes[1])
             mean, slope = plan.store(total / self._count), plan.store(moment * inverse_std * inverse_std / self._count)
             plan.add_gradient(self.x, (dy - mean - self._centred * slope) * self._gain)
         else:
             plan.add_gradient(self.x, dy * self._gain)
+
+
+def _pooled(plan: Plan, portion: Portion, c: Expr, mean: Expr, variance: Expr) -> tuple[Expr, Expr]:
+    """The whole batch's moments, from those of each worker's samples."""
+    (worker,) = workers = window_axes([portion.team.size])
+    means, variances, shares = gathered(plan, portion.team, mean, variance, portion.share, along=c, worker=worker)
+    mean = plan.store(sum_over(workers, shares * means))
+    return mean, sum_over(workers, shares * (variances + (means - mean) * (means - mean)))

@@ -160,12 +160,12 @@ class Graph:
             for mean in _means_over_time(layer):  # the objective is their sum
                 plan.assign(mean, mean * layer.steps)
 
-    def record_backward(self, plan: Plan, layers: list[Layer]) -> None:
-        """Losses add their own gradients to any that the plan already holds."""
+    def record_backward(self, plan: Plan, layers: list[Layer], share: float = 1) -> None:
+        """Losses add their own gradients, times a worker's `share` of the batch, to any that the plan already holds."""
         for layer in reversed(layers):
             plan.origin = Origin(layer.name, "backward")
             for tensor, weight in layer.objective:
-                plan.add_gradient(tensor, weight)
+                plan.add_gradient(tensor, weight * share)
             for mean in _means_over_time(layer):
                 plan.add_gradient(mean, plan.gradient(mean) * (layer.steps - 1))
             if layer.is_loss or any(plan.has_gradient(blob.tensor) for blob in layer.outputs):

@@ -82,7 +82,7 @@ class MeteredPass(Pass):
 
     def __init__(self, graph: Graph, fed: Collection[str]) -> None:
         super().__init__(graph, graph.layers, fed)
-        metrics = named_metrics(self.plan, graph)
+        metrics = self.record_metrics()
         self._samples = {name: metric.samples for name, metric in metrics.items()}
         self._rows = Tensor.new((_ROWS, max(len(metrics), 1))).persistent()
         self._row, self._unread = Tensor.new((), "int32"), 0
@@ -91,6 +91,9 @@ class MeteredPass(Pass):
         self._outputs = [(layer, self._outlets(layer.sources[0])) for layer in outputs]
         if metrics:
             self.plan.assign_together(*((self._rows[self._row, i], m.total) for i, m in enumerate(metrics.values())))
+
+    def record_metrics(self) -> dict[str, Metric]:
+        return named_metrics(self.plan, self.graph)
 
     def _outlets(self, blob: Blob) -> list[Tensor]:
         return [self.outlet(each.tensor) for each in (blob, blob.labels) if each]

@@ -4,6 +4,7 @@ import zlib
 
 from netconf.plan.expr import Expr, Kind, cast
 from netconf.plan.functions import absolute, flat_index, log, sqrt, where
+from netconf.plan.team import Portion
 from netconf.plan.tensor import Tensor
 
 
@@ -15,16 +16,24 @@ def _mix(x: Expr) -> Expr:
 
 
 class RandomStream:
-    """One layer's draws. `clock` holds the seed and the number of the pass, on the device."""
+    """One layer's draws. `clock` holds the seed and the number of the pass, on the device.
 
-    def __init__(self, clock: Tensor, name: str) -> None:
-        self._clock, self._name = clock, name
+    A layer that computes only a `portion` of its output draws that portion of the whole's numbers.
+    """
+
+    def __init__(self, clock: Tensor, name: str, portion: Portion | None = None) -> None:
+        self._clock, self._name, self._portion = clock, name, portion
+
+    def _position(self, like: Tensor) -> Expr:
+        if portion := self._portion:
+            return flat_index(portion.whole_indices(like.axes), portion.whole_shape(like.shape))
+        return flat_index(like.axes, like.shape)
 
     def uniform(self, like: Tensor, draw: int = 0) -> Expr:
         """A number in [0, 1) for each element of `like`; the same again within a pass, unless `draw` differs."""
         seed, tick = self._clock[0], self._clock[1]
         key = _mix(_mix(seed ^ zlib.crc32(f"{self._name}/{draw}".encode())) + tick)
-        counter = cast(flat_index(like.axes, like.shape), Kind.BITS)
+        counter = cast(self._position(like), Kind.BITS)
         bits = _mix(_mix(counter ^ key) + _mix(key + 1))
         return cast(cast(bits >> 8, Kind.INDEX), Kind.FLOAT) * 2.0**-24
 

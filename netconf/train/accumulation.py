@@ -1,7 +1,7 @@
 """Gradient accumulation: several batches leave their mean gradient on the device, and one update follows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,13 +11,12 @@ from netconf.plan.functions import where
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
-from netconf.train.updaters import Updater
 
 
 class Accumulator:
-    def __init__(self, updater: Updater, backend: Backend) -> None:
-        self._updater, self._backend = updater, backend
-        self.gradients = {param: param.tensor.twin().persistent() for param in updater.state}
+    def __init__(self, update: Callable[[Plan, Mapping[Param, Tensor]], None], backend: Backend) -> None:
+        self._record_update, self._backend = update, backend
+        self.gradients: dict[Param, Tensor] = {}
         self._earlier_batches, self._share = Tensor.new(()), Tensor.new(())
 
     def inputs(self, batch: int, batches: int) -> dict[Tensor, float]:
@@ -25,14 +24,15 @@ class Accumulator:
 
     def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
         """A step's first batch starts afresh, so nothing here has to survive a checkpoint or a failed step."""
-        for param, total in self.gradients.items():
+        for param, gradient in gradients.items():
+            total = self.gradients.setdefault(param, Tensor.new(gradient.shape).persistent())
             plan.origin = Origin(param.layer.name, "update")
-            plan.assign(total, where(self._earlier_batches > 0, total, 0) + self._share * gradients[param])
+            plan.assign(total, where(self._earlier_batches > 0, total, 0) + self._share * gradient)
 
     def compile(self) -> None:
         """The update is a program of its own, which serves batches of any shape."""
         if not hasattr(self, "_update"):
-            self._updater.record(plan := Plan(), self.gradients)
+            self._record_update(plan := Plan(), self.gradients)
             self._update: Program = self._backend.compile(plan)
 
     def apply(self, inputs: Mapping[Tensor, float]) -> None:

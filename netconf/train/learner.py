@@ -1,7 +1,7 @@
 """The training step: forward, backward and update, recorded as one plan."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means, MeteredPass
 from netconf.net.passes import input_shapes
+from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 from netconf.train.accumulation import Accumulator, split_feed
 from netconf.train.rates import rate_schedule
@@ -17,7 +18,17 @@ from netconf.train.updaters import UPDATERS, Updater
 _CACHED_PASSES = 4
 
 
-class TrainingPass(MeteredPass):
+class StepPass(MeteredPass):
+    def __init__(self, graph: Graph, fed: Collection[str]) -> None:
+        super().__init__(graph, fed)
+        self.gradients: dict[Param, Tensor] = {}
+
+    def write_all(self, inputs: Mapping[Tensor, float]) -> None:
+        for tensor, value in inputs.items():
+            self.write(tensor, value)
+
+
+class TrainingPass(StepPass):
     """Ends with the update, or else with adding the gradients to an `accumulator`."""
 
     def __init__(
@@ -26,15 +37,11 @@ class TrainingPass(MeteredPass):
         with graph.reshaped(fed):
             super().__init__(graph, fed)
             graph.record_backward(self.plan, self.layers)
-        self.gradients: dict[Param, Tensor] = {param: self.plan.gradient(param.tensor) for param in updater.state}
+        self.gradients = {param: self.plan.gradient(param.tensor) for param in updater.state}
         if accumulator:
             accumulator.record(self.plan, self.gradients)
         else:
             updater.record(self.plan, {param: self.plan.keep(each) for param, each in self.gradients.items()})
-
-    def write_all(self, inputs: Mapping[Tensor, float]) -> None:
-        for tensor, value in inputs.items():
-            self.write(tensor, value)
 
 
 class Learner:
@@ -42,18 +49,24 @@ class Learner:
         job = graph.job
         self.graph, self.rate_at = graph, rate_schedule(job)
         self.updater = UPDATERS[job.updater.type](job.updater, graph.trained_params)
-        self._accumulator = Accumulator(self.updater, graph.backend) if job.updater.accumulate > 1 else None
+        self._accumulator = Accumulator(self._record_update, graph.backend) if job.updater.accumulate > 1 else None
         self.step: int = job.step  # the next one to take
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
-        self._latest: TrainingPass | None = None
+        self._latest: StepPass | None = None
         self._batches_in_step = 1
         self.unreported = Means()  # of the steps since the last report
         self.reported: dict[str, float] = {}
 
-    def _compile(self, *fed: tuple[str, Shape]) -> TrainingPass:
+    def _record_update(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
+        self.updater.record(plan, gradients)
+
+    def _record(self, fed: Mapping[str, Shape]) -> StepPass:
+        return TrainingPass(self.graph, fed, self.updater, self._accumulator)
+
+    def _compile(self, *fed: tuple[str, Shape]) -> StepPass:
         if not any(layer.is_loss for layer in self.graph.layers):
             raise self.graph.job.neuralnet.error("training needs a loss layer, such as kSoftmaxLoss; found none")
-        training = TrainingPass(self.graph, dict(fed), self.updater, self._accumulator)
+        training = self._record(dict(fed))
         training.compile()
         if self._accumulator:
             self._accumulator.compile()
@@ -64,9 +77,12 @@ class Learner:
         self.graph.load_data()
         self._compiled()
 
+    def update_inputs(self, step: int) -> dict[Tensor, float]:
+        return self.updater.inputs(self.rate_at(step), max(step - self.graph.job.step, 0) + 1)
+
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:
         job, store = self.graph.job, self.graph.store
-        update_inputs = self.updater.inputs(self.rate_at(self.step), max(self.step - job.step, 0) + 1)
+        update_inputs = self.update_inputs(self.step)
         if accumulator := self._accumulator:
             time_first = any(entry.output_steps > 1 for entry in self.graph.entries.values())
             parts = [feed] if feed and time_first else split_feed(feed, job.updater.accumulate)
@@ -79,16 +95,25 @@ class Learner:
             store.last_gradients = training.program, training.gradients
         self.step += 1
 
-    def _run(self, feed: Mapping[str, np.ndarray], inputs: Mapping[Tensor, float], tick: int) -> TrainingPass:
+    def _run(self, feed: Mapping[str, np.ndarray], inputs: Mapping[Tensor, float], tick: int) -> StepPass:
         training = self._compiled(*input_shapes(self.graph, feed).items())
         training.write_all(inputs)
         training.run(feed, [layer.batches.next() for layer in training.readers], tick)
         self._latest = training
         return training
 
+    def gather_values(self) -> None:
+        """Brings all parameters up to date in this process. All of a team's workers call it together."""
+
+    def gather_state(self) -> None:
+        """Likewise, with the updater's state."""
+
+    def _forward(self) -> MeteredPass:
+        return MeteredPass(self.graph, ())
+
     def measure(self) -> Means:
         """The metrics of the next batch, without an update."""
-        forward = MeteredPass(self.graph, ())
+        forward = self._forward()
         forward.compile()
         batches = [layer.batches.next() for layer in forward.readers]
         forward.run({}, batches, self.step * self.graph.job.updater.accumulate)

@@ -1,7 +1,7 @@
 """Updaters. Each is one formula; how gradients are clipped, shared and decayed is the same for all."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from netconf.config.section import Section
 from netconf.layers.param import Param
@@ -53,21 +53,32 @@ class Updater:
         raise NotImplementedError
 
     def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
-        prepared = {param: self._clamped_and_shared(param, gradients[param].as_expr()) for param in self.state}
-        if self.conf.clip_norm and prepared:
-            factor = _factor_to_norm(plan, prepared, self.conf.clip_norm)
+        for param, gradient in self.prepared(plan, gradients).items():
+            self.apply(plan, param, gradient, param.tensor, list(self.state[param].values()))
+
+    def prepared(
+        self, plan: Plan, gradients: Mapping[Param, Tensor], over_workers: Callable[[Term], Term] | None = None
+    ) -> dict[Param, Expr]:
+        """Clipped and shared. A worker that has only slices of the gradients says how to sum `over_workers`."""
+        prepared = {param: self._clamped_and_shared(param, each.as_expr()) for param, each in gradients.items()}
+        if (limit := self.conf.clip_norm) and self.state:
+            square = _square_of_norm(plan, prepared, gradients)
+            factor = plan.store(limit / maximum(sqrt(over_workers(square) if over_workers else square), limit))
             prepared = {param: gradient * factor for param, gradient in prepared.items()}
-        for param, gradient in prepared.items():
-            plan.origin = Origin(param.layer.name, "update")
-            weight, rate, state = param.tensor.as_expr(), self.rate * param.spec.lr_scale, self.state[param].values()
-            if decay := self.conf.weight_decay * param.spec.wd_scale:
-                slope = weight if self.conf.decay_norm == "L2" else where(weight > 0, 1, where(weight < 0, -1, 0))
-                if self.decays_gradient:
-                    gradient += decay * slope
-                else:
-                    weight -= rate * decay * slope
-            change, *new_state = self.rule(gradient, rate, *state)
-            plan.assign_together((param.tensor, weight - change), *zip(state, new_state))
+        return prepared
+
+    def apply(self, plan: Plan, param: Param, gradient: Expr, values: Tensor, state: Sequence[Tensor]) -> None:
+        """Updates `values` and `state`: those of `param`, or the same slice of each."""
+        plan.origin = Origin(param.layer.name, "update")
+        weight, rate = values.as_expr(), self.rate * param.spec.lr_scale
+        if decay := self.conf.weight_decay * param.spec.wd_scale:
+            slope = weight if self.conf.decay_norm == "L2" else where(weight > 0, 1, where(weight < 0, -1, 0))
+            if self.decays_gradient:
+                gradient += decay * slope
+            else:
+                weight -= rate * decay * slope
+        change, *new_state = self.rule(gradient, rate, *state)
+        plan.assign_together((values, weight - change), *zip(state, new_state))
 
     def _root(self, square: Expr) -> Expr:
         """A root that is safe to divide by."""
@@ -80,15 +91,15 @@ class Updater:
         return gradient * (1 / self._users[param]) if conf.share_gradient == "MEAN" else gradient
 
 
-def _factor_to_norm(plan: Plan, gradients: Mapping[Param, Expr], limit: float) -> Expr:
-    """What brings the norm of all the gradients together down to `limit`, if it is larger."""
+def _square_of_norm(plan: Plan, gradients: Mapping[Param, Expr], like: Mapping[Param, Tensor]) -> Term:
+    """That of all the gradients together."""
     squares = []
     for param, gradient in gradients.items():
         plan.origin = Origin(param.layer.name, "backward")  # it has to end before any update starts
-        squares.append(plan.sum(gradient * gradient, param.tensor.axes))
+        squares.append(plan.sum(gradient * gradient, like[param].axes))
     while len(squares) > _TERMS_IN_A_FORMULA:
         squares = [*squares[_TERMS_IN_A_FORMULA:], plan.store(sum(squares[:_TERMS_IN_A_FORMULA]))]
-    return plan.store(limit / maximum(sqrt(sum(squares)), limit))
+    return sum(squares)
 
 
 def _running_mean(old: Tensor, new: Expr, kept: float) -> Expr:

@@ -14,7 +14,7 @@ from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.narrow import widen_narrow_gradients
 from netconf.backends.cpu.target import Target, host_target, instruction_set
 from netconf.backends.cpu.threads import run_tasks
-from netconf.backends.host import HostMemory, check_memory, usable_cores
+from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
 from netconf.plan.fuse import optimise
 from netconf.plan.memory import ALIGNMENT, Usage, arena_bytes, padded_size, persistent_bytes, place
 from netconf.plan.ops import HostCall, Op, Origin
@@ -68,7 +68,7 @@ class CpuBackend(HostMemory, Backend):
         return CpuProgram(self, ops, inputs, plan.results)
 
 
-class CpuProgram(HostMemory, Program):
+class CpuProgram(HostProgram):
     def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
         self._backend, self.inputs = backend, inputs
         joined = list(lower_ops(backend.target, ops, results))

@@ -95,7 +95,8 @@ class CudaBackend(_DeviceMemory, Backend):
         ops = gpu_ops(plan, self.precision)
         inputs, fixed = inputs_of(ops, plan.results), persistent_bytes(ops, present=self._memories)
         fixed += WORKSPACE_BYTES + self.device.workspace_limit
-        for layer in {op.origin.layer for op in ops if isinstance(op, HostCall)} - self._host_layers:
+        in_numpy = {op.origin.layer for op in ops if type(op) is HostCall and op.origin.part != "update"}
+        for layer in in_numpy - self._host_layers:
             logging.getLogger(__name__).info(
                 "Layer %r runs in NumPy, so its arrays are copied to the host and back.", layer
             )

@@ -60,6 +60,10 @@ class Device:
         except (self._runtime.CUDARuntimeError, self.cuda.driver.CUDADriverError) as error:
             raise RunError(f"GPU {self._number} failed: {error}") from error
 
+    def bus_id(self) -> str:
+        """Which card of this machine it is, whichever ones the process is allowed to see."""
+        return self._runtime.deviceGetPCIBusId(self._number)
+
     def free_bytes(self) -> int:
         return self._runtime.memGetInfo()[0]
 

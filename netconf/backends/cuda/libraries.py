@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -19,11 +19,19 @@ class NoGpu(InputError):
     """There is no GPU to use. A job that only prefers one may run on the CPU."""
 
 
+def _load_nccl() -> Any:
+    with _needing("NCCL to work with other GPUs"):
+        nccl = importlib.import_module("cupy.cuda.nccl")
+        nccl.get_version()
+    return nccl
+
+
 class Libraries(NamedTuple):
     cuda: Any  # cupy.cuda
     nvrtc: Any
     cublas: Any  # called directly, since CuPy refuses to call it while a graph is captured
     cudnn: Any
+    load_nccl: Callable[[], Any] = _load_nccl  # only several GPUs need it
 
 
 def has_driver() -> bool:

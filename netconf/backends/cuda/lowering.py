@@ -10,6 +10,7 @@ from netconf.backends.cuda.blas import Blas
 from netconf.backends.cuda.convolution import Convolver
 from netconf.backends.cuda.device import Device
 from netconf.backends.cuda.launch import Launch
+from netconf.backends.cuda.nccl import Transfers
 from netconf.backends.cuda.precision import with_bfloat16_products
 from netconf.backends.cuda.reductions import spread
 from netconf.backends.cuda.source import BLOCK, write_kernel, write_module
@@ -56,6 +57,7 @@ def group_maps(ops: Iterable[Op]) -> Iterator[Op | list[Map]]:
 class Lowerer:
     def __init__(self, device: Device, precision: str, deterministic: bool) -> None:
         self._device, self._precision, self._deterministic = device, precision, deterministic
+        self._transfers = Transfers(device)
 
     @functools.cached_property
     def _blas(self) -> Blas:
@@ -85,7 +87,7 @@ class Lowerer:
                     steps.append(item)
                 case _:
                     raise NotImplementedError(item)
-        return steps
+        return list(self._transfers.lower(steps))
 
     def _enqueue_kernel(self, function: Any, blocks: int, *addresses: int) -> None:
         function((blocks,), (BLOCK,), tuple(map(np.uint64, addresses)), stream=self._device.stream)

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from netconf.backends.backend import Backend, Program
-from netconf.backends.host import HostMemory, check_memory
+from netconf.backends.host import HostMemory, HostProgram, check_memory
 from netconf.backends.reference.convolution import convolve
 from netconf.backends.reference.maps import run_map
 from netconf.plan.memory import persistent_bytes
@@ -38,7 +38,7 @@ class ReferenceBackend(HostMemory, Backend):
         return ReferenceProgram(self, plan)
 
 
-class ReferenceProgram(HostMemory, Program):
+class ReferenceProgram(HostProgram):
     def __init__(self, backend: ReferenceBackend, plan: Plan) -> None:
         self._backend, self._ops = backend, prune(plan.ops, plan.results)
         self.inputs = inputs_of(self._ops, plan.results)

@@ -63,9 +63,23 @@ class Stream:
             allocation.check_guards()
 
     def wait_event(self, event):
+        if event.captured is not None:
+            self._join_capture(event)
+            return
         self.gpu.outside_capture("a wait for another stream")
         stream, count = event.stream, event.count
         self.enqueue(lambda: stream.run_until(count))
+
+    def _join_capture(self, event):
+        """A stream that waits for a captured event is captured too, until the first stream has waited for it."""
+        if event.captured is not event.stream.captured:
+            raise Misuse("a wait for an event of an earlier capture")
+        if self.captured is None:
+            self.gpu.forks.add(self)
+        elif self not in self.gpu.forks:
+            self.gpu.forks.remove(event.stream)
+            event.stream.captured = None
+        self.captured = event.captured
 
     def begin_capture(self):
         if not self.non_blocking:
@@ -73,6 +87,8 @@ class Stream:
         self.captured = []
 
     def end_capture(self):
+        if self.gpu.forks:
+            raise Misuse("a capture ends before another stream has joined it again")
         work, self.captured = self.captured, None
 
         def launch(stream):
@@ -86,11 +102,15 @@ class Stream:
 class Event:
     def __init__(self, gpu, disable_timing=False):
         self.gpu, self.timed, self.stream, self.count = gpu, not disable_timing, None, 0
+        self.captured = None
 
     def record(self, stream):
+        self.stream, self.captured = stream, stream.captured
+        if self.captured is not None and not self.timed:
+            return
         self.gpu.outside_capture("an event")
         stream.enqueue(lambda: setattr(self, "time", time.perf_counter()))
-        self.stream, self.count = stream, stream.enqueued
+        self.count = stream.enqueued
 
     def synchronize(self):
         self.gpu.outside_capture("synchronisation")
@@ -107,6 +127,7 @@ class Gpu:
     def __init__(self, memory=2**31, devices=1, capability=(9, 0)):
         self.runtime = self.driver = self
         self.current, self.capability = None, capability
+        self.forks = set()
         self.capacity, self.devices, self.numbers, self.counts = memory, devices, itertools.count(2**40), Counter()
         self.streams, self.device_memory, self.pinned_memory = {}, weakref.WeakSet(), weakref.WeakSet()
 
@@ -174,6 +195,9 @@ class Gpu:
         if not (start.timed and end.timed):
             raise Misuse("these events keep no time")
         return 1000 * (end.time - start.time)
+
+    def deviceGetPCIBusId(self, number):
+        return f"0000:{number:02x}:00.0"
 
     def getDeviceCount(self):
         return self.devices

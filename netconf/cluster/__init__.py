@@ -1,0 +1,1 @@
+"""Training on several processes. Only `mpi`, `watchdog`, `world` and `servers` import MPI."""
