@@ -7,6 +7,7 @@ It names any packages that are missing, and also looks for them in the checkout'
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 import traceback
@@ -29,11 +30,14 @@ import click
 import netconf
 from netconf.backends.cuda.backend import CudaBackend
 from netconf.backends.host import usable_cores
+from netconf.cluster.launch import has_mpi
 from tests.support import gpu_checks
+from tests.support.jobs import JUDGE
 from tools.bench.comparison import compare
 from tools.bench.summary import as_text, mean_speedups
 from tools.bench.workload import NETS
 
+ROOT = Path(__file__).resolve().parent.parent
 CHECK_SECONDS, TOTAL_SECONDS, SECONDS_FOR_ONE, SECONDS_FOR_A_NET = 210, 540, 90, 150
 TARGETS = {"eager": 2.0, "graphed": 1.0}
 NOT_TIMED = "Nothing was timed."
@@ -56,15 +60,36 @@ def check_nothing_is_copied_back(make: Callable[..., CudaBackend]) -> None:
     assert not any("DtoH" in name for name in names), "a step copies to the host"
 
 
-def list_checks(seeds: int, stand_in: bool) -> dict[str, Callable]:
-    return ({} if stand_in else {"no copy to the host": check_nothing_is_copied_back}) | gpu_checks.all_checks(seeds)
+def check_ranks(make: Callable[..., CudaBackend]) -> None:
+    """The whole command, with a GPU for each of two ranks if there are two."""
+    with gpu_checks.busy_job() as path:
+        command = [sys.executable, "-m", "netconf", "train", path, "--ranks", "2", "--device", "cuda"]
+        done = subprocess.run([*command, "--workspace", path.parent], cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        found = gpu_checks.trained(path, JUDGE, resume=True)
+        gpu_checks.assert_same_params(found, gpu_checks.trained(path, JUDGE))
 
 
-def serve(connection: Connection, seeds: int, stand_in: bool) -> None:
+def list_checks(seeds: int, stand_in: bool, gpus: int) -> dict[str, Callable]:
+    on_hardware = {"no copy to the host": check_nothing_is_copied_back} | ({"ranks": check_ranks} if has_mpi() else {})
+    return ({} if stand_in else on_hardware) | gpu_checks.team_checks(gpus) | gpu_checks.all_checks(seeds)
+
+
+def describe_machine(stand_in: bool) -> tuple[str, int]:
+    """Also gives the number of GPUs."""
+    if stand_in:
+        return "A stand-in on the host, which says nothing of a real GPU.", 2
+    gpus = (device := CudaBackend().device).cuda.runtime.getDeviceCount()
+    gaps = ["NCCL is not checked: it needs two GPUs."] * (gpus < 2)
+    gaps += ["--ranks is not checked: it needs the mpi extra."] * (not has_mpi())
+    return " ".join([f"{gpus} x {device.name}.", *gaps]), gpus
+
+
+def serve(connection: Connection, seeds: int, stand_in: bool, gpus: int) -> None:
     """Runs the checks that it is sent, and answers each with its traceback or nothing."""
     from tests.support.stand_in import stand_in_backend
 
-    checks, backend = list_checks(seeds, stand_in), stand_in_backend if stand_in else CudaBackend
+    checks, backend = list_checks(seeds, stand_in, gpus), stand_in_backend if stand_in else CudaBackend
     while True:
         check = checks[connection.recv()]
         try:
@@ -149,10 +174,10 @@ def as_report(device: str, outcomes: dict[str, str], timings: str) -> str:
 def main(report: Path, only: str, seeds: int, precision: str, stand_in: bool) -> None:
     start = time.monotonic()
     try:
-        device = "A stand-in on the host, which says nothing of a real GPU." if stand_in else CudaBackend().device.name
+        device, gpus = describe_machine(stand_in)
     except netconf.Error as error:
         raise click.UsageError(str(error)) from None
-    outcomes = run_checks(only, start + CHECK_SECONDS, seeds, stand_in)
+    outcomes = run_checks(only, start + CHECK_SECONDS, seeds, stand_in, gpus)
     for timings in [NOT_TIMED] if only or stand_in else run_timings(precision, start + TOTAL_SECONDS, outcomes):
         report.write_text(as_report(device, outcomes, timings))
     failed = sum(map(bool, outcomes.values()))

@@ -27,12 +27,12 @@ def launched_ranks() -> int:
     return next((int(count) for name in _RANK_COUNTS if (count := os.environ.get(name, "")).isdecimal()), 0)
 
 
-def _mpiexec() -> str | None:
+def mpiexec() -> str | None:
     return shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
 
 
 def has_mpi() -> bool:
-    return bool(importlib.util.find_spec("mpi4py") and _mpiexec())
+    return bool(importlib.util.find_spec("mpi4py") and mpiexec())
 
 
 def no_mpi(what: str) -> InputError:
@@ -43,7 +43,7 @@ def start_ranks(count: int, arguments: Sequence[str]) -> int:
     """Runs netconf with `arguments` on each, and gives its exit status. The first rank writes to our own streams."""
     ours, theirs = socket.socketpair()
     handles = [theirs.detach(), *(os.dup(stream) for stream in (1, 2))]
-    command = [str(_mpiexec()), "-n", str(count), sys.executable, "-P", "-m", "netconf", *arguments]
+    command = [str(mpiexec()), "-n", str(count), sys.executable, "-P", "-m", "netconf", *arguments]
     environment = os.environ | {_HANDLES: ",".join(map(str, handles))}
     with ours, StopRequest() as stop:
         # In a session of its own, it gets Ctrl-C once, from us. It takes a second one as an order to kill.

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from netconf.cluster.respread import Cut, Join, Respread
 from netconf.layers.activations import Pointwise
+from netconf.layers.affine import Broadcast
+from netconf.layers.classification import InfogainLoss
 from netconf.layers.dropout import Dropout
 from netconf.layers.dummy import Dummy
 from netconf.layers.dynamic import DataShaped
@@ -91,6 +93,8 @@ class Partition:
             return sources_are_split
         if layer.spec.user_type or (layer.mixes_samples and not isinstance(layer, BatchNorm)):
             return False
+        if isinstance(layer, Broadcast | InfogainLoss) and len(layer.sources) == layer.source_count[1]:
+            return False  # the last source stands for a weight
         # Axis 0 of a whole blob need not be the batch, so it may not line up with that of another source.
         return sources_are_split or (len(layer.sources) == layer.steps == 1 and layer.x.shape[0] == batch)
 

@@ -1,5 +1,6 @@
 """The servers of asynchronous training. Each holds one copy of one worker's slice, and runs the updater on it."""
 
+import itertools
 import threading
 import time
 from collections import deque
@@ -98,7 +99,7 @@ class Server:
     def __init__(self, copy: Copy, post: Post, topology: Topology, group: int, sync_freq: int) -> None:
         self._copy, self._post, self._sync_freq = copy, post, sync_freq
         bounds = even_bounds(len(copy.read()), topology.server_groups)
-        pieces = [Piece(start, end - start) for start, end in zip(bounds, bounds[1:])]
+        pieces = [Piece(start, end - start) for start, end in itertools.pairwise(bounds)]
         parts = [_Part(piece, topology.host_of(i), copy.read(piece)) for i, piece in enumerate(pieces)]
         self._others = {part.master: part for part in parts}
         self._own = self._others.pop(group)

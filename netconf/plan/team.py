@@ -1,5 +1,6 @@
 """Workers that run one plan each, in step, and the portion of a tensor that each of them has."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ class Portion:
 
     @property
     def lengths(self) -> list[int]:
-        return [end - start for start, end in zip(self.bounds, self.bounds[1:])]
+        return [end - start for start, end in itertools.pairwise(self.bounds)]
 
     @property
     def total(self) -> int:

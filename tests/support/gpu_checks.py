@@ -21,6 +21,7 @@ from tests.support.net_cases import draw_net
 from tests.support.numpy_layer import wave_case
 from tests.support.random_plans import RandomPlan
 from tests.support.sequence_cases import WHOLE_NETS
+from tests.support.teams import on_team, open_learner, training_results
 from tests.support.updater_cases import UPDATERS, draw_updater
 
 # Each step differs in all that a graph could freeze: the batch, the dropout mask, the rate and the metrics' row.
@@ -165,6 +166,32 @@ def check_model(name, make, steps=4):
         ]
         found, expected = ([trainer.step()["loss"] for _ in range(steps)] for trainer in trainers)
     checks.assert_close(found, expected, name, checks.NET_TOLERANCE)
+
+
+def check_team(make, cards, replay=True, overrides=()):
+    """Workers on these GPUs take one process's steps. They are threads, so this needs no MPI."""
+    rng = np.random.default_rng(0)
+    feeds = [{"data": normal(rng, (8, 3, 9, 7)), "data.label": np.arange(8) % 5} for _ in range(4)]
+
+    def results(team):
+        backend = make(number=cards[team.rank], replay=replay)
+        return training_results(open_learner(path, backend, team, overrides), feeds), team.sent
+
+    with busy_job() as path:
+        expected = training_results(open_learner(path, JUDGE), feeds)
+        for found, sent_by_host in on_team(len(cards), results):
+            assert_same_params(found, expected)
+            assert bool(sent_by_host) == (len(set(cards)) < len(cards))
+
+
+def team_checks(gpus):
+    placings = {"one GPU": [0, 0]} | ({"GPUs through NCCL": list(range(min(gpus, 3)))} if gpus > 1 else {})
+    ways = {"eager": {"replay": False}, "replayed": {}, "hybrid": {"overrides": ["deep.partition_dim=1"]}}
+    return {
+        f"team on {placing}, {way}": partial(check_team, cards=cards, **options)
+        for placing, cards in placings.items()
+        for way, options in ways.items()
+    }
 
 
 def all_checks(seeds):

@@ -15,7 +15,7 @@ import netconf
 
 _ROOT = Path(__file__).resolve().parents[2]
 # Without these, glibc returns PyTorch's large tensors to the system, and each step faults them in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 _PAUSE_SECONDS = 0.25  # idle threads spin for up to 0.2 s before they sleep
 
 
@@ -29,7 +29,7 @@ class Contender:
         self.name, self._deadline = name, deadline
         environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))}
         if name != "netconf":
-            environment |= _KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(settings["threads"])}
+            environment |= KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(settings["threads"])}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, name, json.dumps(settings)],
             stdin=subprocess.PIPE,

@@ -62,7 +62,7 @@ class HostStep:
         self.model = kind(net, workload.device if workload.on_gpu else "cpu", variant.channels_last)
         self.optimiser = make_optimiser(self.model, workload.job.updater, variant.graphed)
         self.inputs = {name: in_format(array, variant.channels_last) for name, array in random_batch(net).items()}
-        self._forward = _compiled(self.model.forward) if variant.compiled else self.model.forward
+        self.forward = _compiled(self.model.forward) if variant.compiled else self.model.forward
         self._precision = contextlib.nullcontext
         if workload.precision == "BF16":
             # Autocast's cache of weights is not safe to capture.
@@ -79,7 +79,7 @@ class HostStep:
     def update(self) -> Tensor:
         self.optimiser.zero_grad(set_to_none=True)
         with self._precision():
-            loss, *rest = self._forward(self.inputs)
+            loss, *rest = self.forward(self.inputs)
         self.model.backward(loss, *rest)
         self.optimiser.step()
         return loss.detach()

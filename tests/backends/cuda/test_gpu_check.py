@@ -23,6 +23,7 @@ def test_it_goes_on_after_a_failure_and_a_crash(tmp_path):
     prelude = """
 import os
 from tests.support import gpu_checks
+gpu_checks.team_checks = lambda gpus: {}
 gpu_checks.all_checks = lambda seeds: {
     "wrong": lambda make: 1 / 0,
     "crash": lambda make: os._exit(9),
