@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from netconf.backends.backend import Backend, Program
+from netconf.backends.backend import Backend
 from netconf.cluster.learner import TeamLearner
 from netconf.cluster.servers import Copy, Post, Server
 from netconf.cluster.slices import end_to_end
@@ -34,6 +34,7 @@ class AsynchronousLearner(TeamLearner):
         self._server_host = topology.host_of(topology.server_group_of(self._group))
         self._server: Server | None = None
         self._is_serving, self._updates_read = False, 0
+        self._gathered_step: int | None = None
         self._staleness: list[int] = []
 
     def _own_tensors(self) -> list[tuple[int, slice, Tensor]]:
@@ -99,18 +100,14 @@ class AsynchronousLearner(TeamLearner):
             self._server.close()
         self._is_serving = False
 
-    @functools.cached_property
-    def _bucket_gatherer(self) -> Program:
-        self.slices.spread_buckets(plan := Plan(), self._values)
-        return self.graph.backend.compile(plan)
-
     def gather_values(self) -> None:
         """For the first group, whose ranks hold its server. After its last step, it waits for the other groups."""
         if self._group == 0 and self.step >= self.graph.job.train_steps:
             self.finish()
-        if self._server:
+        if self._server and self._gathered_step != self.step:  # a checkpoint has the weights that were just tested
+            self._gathered_step = self.step
             self._updates_read, table = self._server.snapshot()
             for row, columns, tensor in self._own_tensors():
                 self.graph.backend.write(tensor, table[row, columns])
-            self._bucket_gatherer.run()
+            self._program(self._spread_buckets).run()
         super().gather_values()

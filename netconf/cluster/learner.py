@@ -1,15 +1,18 @@
 """The training step of one worker in a team, whose result is that of one process on the whole batch."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 
-from netconf.backends.backend import Program
+from netconf.backends.backend import Memory, Program
+from netconf.backends.reference.backend import ReferenceBackend
 from netconf.cluster.partition import Partition
 from netconf.cluster.slices import Slices, flat
-from netconf.data.source import Batch
-from netconf.layers.layer import Layer, Metric
+from netconf.cluster.team_pass import TeamPass
+from netconf.config.errors import InputError
+from netconf.layers.layer import Layer
 from netconf.layers.linear import Linear
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
@@ -18,41 +21,19 @@ from netconf.plan.collectives import summed
 from netconf.plan.expr import Expr, Term
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
-from netconf.plan.team import Portion, Team
+from netconf.plan.team import Team
 from netconf.plan.tensor import Shape, Tensor
 from netconf.train.learner import Learner, StepPass
 
 Sums = Callable[[], dict[Param, Tensor]]  # records the wait for some gradients, and gives this worker's pieces
 
 
-class TeamPass(StepPass):
-    """The forward pass of this worker's net. It is fed whole batches, and gives the metrics of whole batches."""
+class _OutOfReach(Memory):
+    def read(self, tensor: Tensor) -> NoReturn:
+        raise InputError("a gradient is spread over the ranks; to read it, train in one process")
 
-    def __init__(self, graph: Graph, fed: Collection[str], rows: Portion | None) -> None:
-        self._own_rows = rows
-        super().__init__(graph, fed)
-        split = [entry for entry in graph.entries.values() if entry.portion]
-        self._split_inputs = {entry.name for entry in split} | {
-            each.label_name for each in graph.data_layers if each in split
-        }
-        if rows and rows.team.rank:
-            self._outputs = []  # the first worker writes them
-
-    def record_metrics(self) -> dict[str, Metric]:
-        own, rows = super().record_metrics(), self._own_rows
-        if not (rows and own):
-            return own
-        totals = summed(self.plan, rows.team, *(total * (rows.length / samples) for total, samples in own.values()))
-        return {name: Metric(total, rows.total) for name, total in zip(own, totals)}
-
-    def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
-        super().run({name: self._own(name, array) for name, array in feed.items()}, batches, tick)
-
-    def _own(self, name: str, array: np.ndarray) -> np.ndarray:
-        if not (rows := self._own_rows) or name not in self._split_inputs or len(array) % rows.total:
-            return array
-        steps = array.reshape(-1, rows.total, *array.shape[1:])
-        return steps[:, rows.start : rows.start + rows.length].reshape(-1, *array.shape[1:])
+    def write(self, tensor: Tensor, values: np.ndarray) -> None:
+        self.read(tensor)
 
 
 class TeamLearner(Learner):
@@ -77,6 +58,7 @@ class TeamLearner(Learner):
             [each for each in self._first_users if each in self.updater.state], self._by_features, team
         )
         self._has_divided_data = False
+        self._program = functools.cache(self._compile_recording)
 
     def _divide_data(self) -> None:
         """Worker groups take turns at the batches, and a group's workers read only their own samples."""
@@ -98,7 +80,7 @@ class TeamLearner(Learner):
         with self.graph.reshaped({}), self.partition.applied() as own:
             return TeamPass(own, (), self.partition.rows)
 
-    def _record(self, fed: Mapping[str, Shape]) -> StepPass:
+    def record(self, fed: Mapping[str, Shape]) -> StepPass:
         with self.graph.reshaped(fed), (partition := Partition(self.graph, self.team)).applied() as own:
             step = TeamPass(own, fed, partition.rows)
             sums = self._record_backward(step, partition.rows.share if partition.rows else 1)
@@ -149,25 +131,47 @@ class TeamLearner(Learner):
     def _values(self) -> dict[Param, Tensor]:
         return {param: param.tensor for param in self.updater.state}
 
-    @functools.cached_property
-    def _values_gatherer(self) -> Program:
-        self.slices.spread_features(plan := Plan(), self._values)
-        return self.graph.backend.compile(plan)
+    def _spread_features(self, plan: Plan) -> None:
+        self.slices.spread_features(plan, self._values)
 
-    @functools.cached_property
-    def _state_gatherer(self) -> Program:
-        plan = Plan()
+    def _spread_buckets(self, plan: Plan) -> None:
+        self.slices.spread_buckets(plan, self._values)
+
+    def _spread_state(self, plan: Plan) -> None:
         for slot in self.updater.slots:
             tensors = {param: state[slot] for param, state in self.updater.state.items()}
             self.slices.spread_buckets(plan, tensors)
             self.slices.spread_features(plan, tensors)
+
+    def _compile_recording(self, record: Callable[[Plan], None]) -> Program:
+        record(plan := Plan())
         return self.graph.backend.compile(plan)
 
     def gather_values(self) -> None:
         if self._by_features:
-            self._values_gatherer.run()
+            self._program(self._spread_features).run()
 
     def gather_state(self) -> None:
         self.gather_values()
-        if self.team.size > 1:
-            self._state_gatherer.run()
+        self._program(self._spread_state).run()
+
+    def advance(self, feed: Mapping[str, np.ndarray]) -> None:
+        super().advance(feed)
+        store = self.graph.store
+        self._own_gradients = memory, gradients = store.last_gradients
+        store.last_gradients = _OutOfReach() if self.team.size > 1 else memory, gradients
+
+    def is_wanted_anywhere(self, wanted: bool) -> bool:
+        return bool(self.team.largest(wanted))
+
+    def gather_gradients(self) -> None:
+        (memory, gradients), host = self._own_gradients, ReferenceBackend(self.graph.backend.float_type)
+        totals = {param: param.tensor.twin().persistent() for param in gradients}
+        for param, total in totals.items():
+            result = host.array(total.buffer)
+            own, first = np.zeros_like(result), self.slices.pieces[param].start if param in self._by_features else 0
+            own[first : first + gradients[param].size] = memory.read(flat(gradients[param]))
+            self.team.start("all_reduce", own, result)
+            self.team.finish(result)
+        self.graph.store.last_gradients = host, totals
+        self.gather_values()

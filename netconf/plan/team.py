@@ -33,6 +33,12 @@ class Team(ABC):
     def gather(self, value: Any) -> list[Any]:
         """Each worker's `value`, which is anything that JSON can hold."""
 
+    def largest(self, number: int) -> int:
+        """Of all the workers'. It is quick enough for every step."""
+        self.start("all_gather", np.array([number], np.float32), numbers := np.empty(self.size, np.float32))
+        self.finish(numbers)
+        return int(numbers.max())
+
 
 def even_bounds(total: int, parts: int) -> tuple[int, ...]:
     """Where each part starts, and the last ends."""

@@ -60,13 +60,13 @@ class Learner:
     def _record_update(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
         self.updater.record(plan, gradients)
 
-    def _record(self, fed: Mapping[str, Shape]) -> StepPass:
+    def record(self, fed: Mapping[str, Shape]) -> StepPass:
         return TrainingPass(self.graph, fed, self.updater, self._accumulator)
 
     def _compile(self, *fed: tuple[str, Shape]) -> StepPass:
         if not any(layer.is_loss for layer in self.graph.layers):
             raise self.graph.job.neuralnet.error("training needs a loss layer, such as kSoftmaxLoss; found none")
-        training = self._record(dict(fed))
+        training = self.record(dict(fed))
         training.compile()
         if self._accumulator:
             self._accumulator.compile()
@@ -107,6 +107,13 @@ class Learner:
 
     def gather_state(self) -> None:
         """Likewise, with the updater's state."""
+
+    def is_wanted_anywhere(self, wanted: bool) -> bool:
+        """Whether any of the team's workers wants something that all must take part in."""
+        return wanted
+
+    def gather_gradients(self) -> None:
+        """Like `gather_values`, with the last step's gradients."""
 
     def _forward(self) -> MeteredPass:
         return MeteredPass(self.graph, ())

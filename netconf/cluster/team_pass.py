@@ -1,0 +1,42 @@
+"""A pass of one worker's net."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from netconf.data.source import Batch
+from netconf.layers.layer import Metric
+from netconf.net.graph import Graph
+from netconf.plan.collectives import summed
+from netconf.plan.team import Portion
+from netconf.train.learner import StepPass
+
+
+class TeamPass(StepPass):
+    """It is fed whole batches, and gives the metrics of whole batches."""
+
+    def __init__(self, graph: Graph, fed: Collection[str], rows: Portion | None) -> None:
+        self._own_rows = rows
+        super().__init__(graph, fed)
+        split = [entry for entry in graph.entries.values() if entry.portion]
+        self._split_inputs = {entry.name for entry in split} | {
+            each.label_name for each in graph.data_layers if each in split
+        }
+        if rows and rows.team.rank:
+            self._outputs = []  # the first worker writes them
+
+    def record_metrics(self) -> dict[str, Metric]:
+        own, rows = super().record_metrics(), self._own_rows
+        if not (rows and own):
+            return own
+        totals = summed(self.plan, rows.team, *(total * (rows.length / samples) for total, samples in own.values()))
+        return {name: Metric(total, rows.total) for name, total in zip(own, totals)}
+
+    def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
+        super().run({name: self._own(name, array) for name, array in feed.items()}, batches, tick)
+
+    def _own(self, name: str, array: np.ndarray) -> np.ndarray:
+        if not (rows := self._own_rows) or name not in self._split_inputs or len(array) % rows.total:
+            return array
+        steps = array.reshape(-1, rows.total, *array.shape[1:])
+        return steps[:, rows.start : rows.start + rows.length].reshape(-1, *array.shape[1:])
