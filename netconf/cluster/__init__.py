@@ -1,1 +1,1 @@
-"""Training on several processes. Only `mpi`, `watchdog`, `world` and `servers` import MPI."""
+"""Training on several processes. One process alone imports only `role`, `launch` and `topology`, and so no MPI."""

@@ -11,6 +11,7 @@ from netconf.cluster.servers import Copy, Post, Server
 from netconf.cluster.slices import end_to_end
 from netconf.cluster.topology import Topology
 from netconf.cluster.world import World
+from netconf.config.errors import InputError
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
@@ -45,7 +46,7 @@ class AsynchronousLearner(TeamLearner):
             for row, tensor in enumerate(self._tensors_of(param))
         ]
 
-    def _start_serving(self) -> None:
+    def start_serving(self) -> None:
         if self._server_host == self._group:
             table = np.zeros((1 + len(self.updater.slots), self._length), self._host.float_type)
             for row, columns, tensor in self._own_tensors():
@@ -55,14 +56,9 @@ class AsynchronousLearner(TeamLearner):
             self._server.start(self._world.watchdog.report)
         self._is_serving, self._updates_read = True, 0
 
-    def prepare(self) -> None:
-        super().prepare()
-        if not self._is_serving:
-            self._start_serving()
-
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:
         if not self._is_serving:
-            self._start_serving()
+            raise InputError("an asynchronous job on several ranks trains only as a whole: call run()")
         super().advance(feed)
 
     def _change_pieces(self, plan: Plan, gradients: Mapping[Param, Expr]) -> None:

@@ -41,14 +41,22 @@ def no_mpi(what: str) -> InputError:
 
 def start_ranks(count: int, arguments: Sequence[str]) -> int:
     """Runs netconf with `arguments` on each, and gives its exit status. The first rank writes to our own streams."""
+    if not has_mpi():
+        raise no_mpi(f"a run on {count} ranks")
     ours, theirs = socket.socketpair()
     handles = [theirs.detach(), *(os.dup(stream) for stream in (1, 2))]
     command = [str(mpiexec()), "-n", str(count), sys.executable, "-P", "-m", "netconf", *arguments]
-    environment = os.environ | {_HANDLES: ",".join(map(str, handles))}
+    environment = os.environ | {_HANDLES: ",".join(map(str, handles)), "PYTHONPATH": os.pathsep.join(sys.path)}
     with ours, StopRequest() as stop:
         # In a session of its own, it gets Ctrl-C once, from us. It takes a second one as an order to kill.
-        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-        launcher = subprocess.Popen(command, env=environment, pass_fds=handles, start_new_session=True, **quiet)  # type: ignore[call-overload]
+        launcher = subprocess.Popen(
+            command,
+            env=environment,
+            pass_fds=handles,
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        )
         for handle in handles:
             os.close(handle)
         try:
@@ -59,9 +67,10 @@ def start_ranks(count: int, arguments: Sequence[str]) -> int:
         except Interrupted as request:
             launcher.send_signal(request.signal_number)
             launcher.wait()
+        if launcher.returncode and sys.stderr.isatty():  # the progress bar may have had no time to
+            print(_SHOW_CURSOR, end="", file=sys.stderr, flush=True)
         if status := ours.recv(1):
             return status[0]
-        print(_SHOW_CURSOR * sys.stderr.isatty(), end="", file=sys.stderr)
         stop.check()
     raise RunError(
         f"a rank was killed or crashed (mpiexec ended with status {launcher.returncode}), so all were stopped; "
@@ -74,6 +83,8 @@ class Parent:
 
     def __init__(self) -> None:
         self._link: socket.socket | None = None
+
+    def connect(self) -> None:
         if handles := os.environ.pop(_HANDLES, None):
             link, *streams = map(int, handles.split(","))
             self._link = socket.socket(fileno=link)

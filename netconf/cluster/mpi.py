@@ -1,4 +1,4 @@
-"""A team on an MPI communicator."""
+"""MPI, which starts when this is imported, and a team on one of its communicators."""
 
 import json
 import os
@@ -6,9 +6,15 @@ import time
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
+from netconf.cluster.launch import launched_ranks, no_mpi
 from netconf.plan.team import Pattern, Team
+
+os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # the watchdog has said why
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError):  # the second if mpi4py finds no library
+    raise no_mpi(f"a run on {launched_ranks()} ranks") from None
 
 _NAP_SECONDS = 0.001
 

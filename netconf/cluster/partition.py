@@ -2,11 +2,12 @@
 
 import copy
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from netconf.cluster.respread import Cut, Join, Respread
+from netconf.data.listing import some_of
 from netconf.layers.activations import Pointwise
 from netconf.layers.affine import Broadcast
 from netconf.layers.classification import InfogainLoss
@@ -97,6 +98,19 @@ class Partition:
             return False  # the last source stands for a weight
         # Axis 0 of a whole blob need not be the batch, so it may not line up with that of another source.
         return sources_are_split or (len(layer.sources) == layer.steps == 1 and layer.x.shape[0] == batch)
+
+    def remarks(self) -> Iterator[str]:
+        if self.rows is None:
+            return
+        kinds: dict[str, list[str]] = defaultdict(list)
+        for layer, portion in self.portions.items():
+            if portion and portion.dim == 1:
+                kinds["Split by features"].append(layer.spec.name)
+            elif not (portion or isinstance(layer, Inserted)):
+                kinds["Computed whole on every worker"].append(layer.spec.name)
+            elif isinstance(layer, Linear) and asks_for_features(layer):
+                kinds["Split by samples, as their outputs cannot be"].append(layer.spec.name)
+        yield from (f"{kind}: {some_of(list(dict.fromkeys(names)))}." for kind, names in kinds.items())
 
     def _wiring(self) -> Wiring:
         wiring: Wiring = {}

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 import numpy as np
-from mpi4py import MPI
 
 from netconf.backends.backend import Backend
+from netconf.cluster.mpi import MPI
 from netconf.cluster.slices import Piece
 from netconf.cluster.topology import Topology
 from netconf.layers.param import Param

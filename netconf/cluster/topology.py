@@ -9,6 +9,11 @@ def is_asynchronous(job: Section) -> bool:
     return job.cluster.nworker_groups > 1
 
 
+def ranks_asked(job: Section, on_gpus: bool) -> int:
+    groups = job.cluster.nworker_groups
+    return groups * max(job.cluster.nworkers_per_group, len(job.gpu) // groups if on_gpus else 1)
+
+
 @dataclass(frozen=True)
 class Topology:
     """Each worker group has `workers` consecutive ranks."""

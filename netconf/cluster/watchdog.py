@@ -16,8 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn
 
-from mpi4py import MPI
-
+from netconf.cluster.mpi import MPI
 from netconf.config.errors import Error, InputError, RunError
 from netconf.train.signals import Interrupted
 

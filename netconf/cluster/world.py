@@ -6,17 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from netconf.backends.host import usable_cores
-from netconf.cluster.launch import launched_ranks, no_mpi
-from netconf.config.errors import InputError
-
-os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # the watchdog has said why
-try:
-    from mpi4py import MPI
-except (ImportError, RuntimeError):  # the second if mpi4py finds no library
-    raise no_mpi(f"a run on {launched_ranks()} ranks") from None
-
-from netconf.cluster.mpi import MpiTeam
+from netconf.cluster.launch import launched_ranks
+from netconf.cluster.mpi import MPI, MpiTeam
 from netconf.cluster.watchdog import Watchdog
+from netconf.config.errors import InputError
 
 
 class World(MpiTeam):
