@@ -42,6 +42,7 @@ class TeamLearner(Learner):
     def __init__(self, graph: Graph, team: Team, group: int = 0, groups: int = 1) -> None:
         super().__init__(graph)
         self.team, self._group, self._groups = team, group, groups
+        self._leads = team.rank == group == 0
         self.partition = Partition(graph, team)
         self._first_users: dict[Param, Layer] = {}  # the backward pass ends with each one's gradient there
         for layer in reversed(graph.layers):
@@ -78,12 +79,12 @@ class TeamLearner(Learner):
     def _forward(self) -> MeteredPass:
         self._divide_data()
         with self.graph.reshaped({}), self.partition.applied() as own:
-            return TeamPass(own, (), self.partition.rows)
+            return TeamPass(own, (), self.partition.rows, self._leads)
 
     def record(self, fed: Mapping[str, Shape]) -> StepPass:
         with self.graph.reshaped(fed), (partition := Partition(self.graph, self.team)).applied() as own:
-            step = TeamPass(own, fed, partition.rows)
-            sums = self._record_backward(step, partition.rows.share if partition.rows else 1)
+            step = TeamPass(own, fed, partition.rows, self._leads)
+            sums = self._record_backward(step, partition.rows.share if partition.rows else 1 / self.team.size)
         if self._accumulator:
             self._accumulator.record(step.plan, step.gradients)
         else:

@@ -79,7 +79,7 @@ class Rank(Role):
                     layer.source.fingerprint,
                     statistics,
                 ]
-        facts["weights"] = [zlib.crc32(param.value) for param in learner.graph.owners]
+        facts["weights"] = [zlib.crc32(param.value.data) for param in learner.graph.owners]
         self._world.check_same(facts)
 
     @contextmanager

@@ -15,15 +15,15 @@ from netconf.train.learner import StepPass
 class TeamPass(StepPass):
     """It is fed whole batches, and gives the metrics of whole batches."""
 
-    def __init__(self, graph: Graph, fed: Collection[str], rows: Portion | None) -> None:
+    def __init__(self, graph: Graph, fed: Collection[str], rows: Portion | None, writes_outputs: bool) -> None:
         self._own_rows = rows
         super().__init__(graph, fed)
         split = [entry for entry in graph.entries.values() if entry.portion]
         self._split_inputs = {entry.name for entry in split} | {
             each.label_name for each in graph.data_layers if each in split
         }
-        if rows and rows.team.rank:
-            self._outputs = []  # the first worker writes them
+        if not writes_outputs:
+            self._outputs = []
 
     def record_metrics(self) -> dict[str, Metric]:
         own, rows = super().record_metrics(), self._own_rows

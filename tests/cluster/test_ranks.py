@@ -1,0 +1,153 @@
+"""`netconf train` on real ranks. Each test starts processes, so there are few."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from safetensors.numpy import load_file
+
+import netconf
+from netconf.cluster import launch, role
+from tests.support.jobs import job, layer
+
+pytestmark = pytest.mark.skipif(not launch.has_mpi(), reason="needs the mpi extra")
+
+TRAIN = [sys.executable, "-m", "netconf", "train", "job", "--device", "reference", "--json"]
+STORE = 'path: "data.npz" std_value: 255 holdout: 0.25'
+JOB = job(
+    layer("data", "kRecordInput", conf=f"store_conf {{ {STORE} batchsize: 8 pad: 1 crop_size: 6 flip: true }}"),
+    layer("conv", "kConvolution", conf="convolution_conf { num_filters: 4 kernel: 3 }"),
+    layer("norm", "kBatchNorm"),
+    layer("squash", "kTanh"),
+    layer("drop", "kDropout"),
+    layer("scores", "kInnerProduct", conf="partition_dim: 1 innerproduct_conf { num_output: 5 }"),
+    layer("loss", "kSoftmaxLoss", ["scores", "data"]),
+    settings='train_steps: 20 updater { momentum: 0.9 } cluster { workspace: "runs" }',
+)
+
+
+def write_data(folder, seed=0):
+    images = np.random.default_rng(seed).integers(256, size=(100, 3, 6, 6), dtype=np.uint8)
+    np.savez(Path(folder, "data.npz"), data=images, label=np.arange(100) % 5)
+    Path(folder, "job").write_text(JOB)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(netconf.__file__).parents[1]))
+    write_data(tmp_path)
+
+
+def start(*command):
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def ended(process, status=0):
+    """Its JSON and its standard error."""
+    try:
+        out, said = process.communicate(timeout=120)
+    finally:
+        process.terminate()
+    assert process.returncode == status, said
+    return json.loads(out), said
+
+
+def alone(*overrides, **options):
+    return netconf.Trainer.from_file("job", "reference", overrides=overrides, **options).run()
+
+
+def assert_same_checkpoints(found, expected):
+    found, expected = (load_file(each["checkpoint"]) for each in (found, expected))
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-5, rtol=0, err_msg=name)
+
+
+def under_way(*options):
+    """An endless run that has saved once, and its ranks."""
+    process = start(*TRAIN, "--ranks=2", "--steps=1000000", "--set=checkpoint_freq=1000000", *options)
+    while not Path("runs/001/step-0.safetensors").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    ranks = [each for each in psutil.Process(process.pid).children(recursive=True) if "PMI_RANK" in each.environ()]
+    return process, sorted(ranks, key=lambda each: each.environ()["PMI_RANK"])
+
+
+def test_three_ranks_resume_one_process_and_end_as_it_does():
+    settings = "test_freq=7", "cluster.nworkers_per_group=3", "tensorboard.detail=SCALARS"
+    expected = alone(*settings, workspace="unbroken")
+    alone(*settings, "train_steps=5")
+    found, said = ended(start(*TRAIN, "--resume", *(f"--set={each}" for each in settings)))
+    assert_same_checkpoints(found, expected)
+    assert found["train"] == pytest.approx(expected["train"]) and found["test"] == pytest.approx(expected["test"])
+    assert said.count("Cluster: 3 ranks, synchronous.") == said.count("Split by features: 'scores'") == 1
+    assert said.count("Saved") == 1 and len(list(Path("runs/001/train").iterdir())) == 2
+
+
+def test_a_signal_stops_all_ranks_at_one_step():
+    process, _ = under_way()
+    process.send_signal(signal.SIGINT)
+    found, said = ended(process, 130)
+    assert said.count("Interrupted.") == 1
+    assert_same_checkpoints(found, alone(f"train_steps={found['step']}", workspace="unbroken"))
+
+
+def test_a_killed_rank_ends_the_run():
+    process, ranks = under_way()
+    ranks[1].kill()
+    assert "a rank was killed" in ended(process, 1)[0]["error"]
+
+
+def test_a_silent_rank_ends_the_run():
+    process, ranks = under_way("--set=cluster.timeout=2")
+    ranks[1].suspend()
+    assert ended(process, 1)[1].count("no word from rank 1 for 2 s") == 1
+
+
+def with_rank_1_in(folder):
+    return start(launch.mpiexec(), "-n", "1", *TRAIN, ":", "-n", "1", "-wdir", folder, *TRAIN)
+
+
+def test_ranks_with_different_data_refuse_to_start(tmp_path):
+    (other := tmp_path / "other").mkdir()
+    write_data(other, seed=1)
+    _, said = ended(with_rank_1_in(other), 2)
+    assert said.count("ranks 0 and 1 were given different data for layer 'data'") == 1 and not Path("runs").exists()
+
+
+def test_an_error_on_one_rank_ends_all_with_its_message(tmp_path):
+    (other := tmp_path / "other").mkdir()
+    found, said = ended(with_rank_1_in(other), 2)
+    assert said.count("error: ") == 1 and found["error"].startswith("rank 1: ") and "job" in found["error"]
+
+
+@pytest.mark.parametrize(("ranks", "server_groups"), [(4, 1), (2, 2)])
+def test_every_update_of_every_group_counts_once(ranks, server_groups):
+    """The gradient is 1 whatever the weights, so the timing cannot change the result."""
+    cluster = f"cluster {{ nworker_groups: 2 nserver_groups: {server_groups} sync_freq: 3 }}"
+    settings = f"train_steps: 20 disp_freq: 20 disp_after: 19 updater {{ learning_rate {{ base_lr: 0.5 }} }} {cluster}"
+    weights = layer("weights", "kParameter", conf="parameter_conf { shape: [7, 3] } loss_weight: 1")
+    Path("job").write_text(job(weights, settings=settings))
+    found, _ = ended(start(*TRAIN, f"--ranks={ranks}"))
+    assert (load_file(found["checkpoint"])["weights.weight"] == -0.5 * 2 * 20).all()
+    assert 0 <= found["train"]["staleness"] <= 1  # the other group makes one update for each of the first's
+
+
+def test_without_mpi_a_synchronous_job_runs_alone_and_an_asynchronous_one_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setattr(role, "has_mpi", lambda: False)
+    assert_same_checkpoints(alone("cluster.nworkers_per_group=2"), alone())
+    assert launch.INSTALL in capsys.readouterr().err
+    with pytest.raises(netconf.InputError, match=r"asynchronous training needs MPI.*\[mpi\]"):
+        alone("cluster.nworker_groups=2")
+
+
+def test_one_process_does_not_import_mpi():
+    _, said = ended(start(sys.executable, "-X", "importtime", *TRAIN[1:], "--steps=1"))
+    assert "netconf.cluster.role" in said and "mpi4py" not in said
