@@ -81,7 +81,7 @@ def under_way(*options):
 
 
 def test_three_ranks_resume_one_process_and_end_as_it_does():
-    settings = "test_freq=7", "cluster.nworkers_per_group=3", "tensorboard.detail=SCALARS"
+    settings = "test_freq=7", "cluster.nworkers_per_group=3", "tensorboard.detail=CURVES"
     expected = alone(*settings, workspace="unbroken")
     alone(*settings, "train_steps=5")
     found, said = ended(start(*TRAIN, "--resume", *(f"--set={each}" for each in settings)))
