@@ -59,6 +59,7 @@ def two_machines() -> Iterator[None]:
 
 def start(workspace: Path, *options: str) -> subprocess.Popen:
     """mpiexec runs on the first machine, and reaches the second through a script that plays ssh."""
+    seconds_until(lambda: all("state UP" in ip(f"-n {space} link show {LINK}") for space in SPACES))
     script = workspace.parent / "ssh"
     script.write_text(f'#!/bin/sh\nshift 2\nexec ip netns exec {shlex.quote(SPACES[1])} sh -c "exec $*"\n')
     script.chmod(0o755)
