@@ -36,6 +36,7 @@ def messages(path: str, workers: int, batch: int, overrides: tuple[str, ...]) ->
     """How many transfers there are, and the bytes that each worker sends."""
     job = open_job(path, overrides).job.conf
     graph = Graph(job, "train", new_store(job, ReferenceBackend()))
+    graph.store.workers = workers
     shapes = {name: (workers * batch, *entry.declared_shape[1:]) for name, entry in graph.entries.items()}
     with graph.reshaped(shapes):
         learner = TeamLearner(graph, Planned(workers))

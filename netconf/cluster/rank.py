@@ -59,7 +59,8 @@ class Rank(Role):
         self._world.check_same({"jobs": zlib.crc32(job.text.encode())})
         self.watchdog.timeout = job.conf.cluster.timeout
         self._topology = Topology.of(job.conf, self._world.size)
-        group = self._world.rank // self._topology.workers
+        self.workers = self._topology.workers
+        group = self._world.rank // self.workers
         self._team, self.evaluates = self._world.part(group), group == 0
 
     def learner(self, graph: Graph) -> Learner:

@@ -16,6 +16,7 @@ from netconf.train.signals import StopRequest
 class Role:
     leads = True  # whether it reports and saves
     evaluates = True
+    workers = 1  # that share its batches
     threads: int | None = None  # its share of the machine's cores
     place_on_machine: int | None = None
 

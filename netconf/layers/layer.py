@@ -202,7 +202,7 @@ class Layer:
     def add_output(self, shape_or_alias: Sequence[int] | Tensor) -> Blob:
         """Declares an output. One that is an alias of a source needs no operations, forward or back."""
         tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
-        self._check_size("the output", tensor.shape)
+        self.check_size("the output", tensor.shape, self.context.params.workers)
         position = len(self.outputs)
         name = self.output_names[position] if position < len(self.output_names) else f"{self.name}[{position}]"
         self.outputs.append(Blob(name, tensor, self))
@@ -210,7 +210,7 @@ class Layer:
 
     def add_param(self, role: Role, shape: Shape, layout: Shape | None = None) -> Param:
         """Declares the next parameter. Users see `shape`; the layer works with the same values in `layout`."""
-        self._check_size(f"the {role.name}", shape)
+        self.check_size(f"the {role.name}", shape)
         self.params.append(self.context.params.declare(self.spec, len(self.params), role, shape, layout or shape))
         return self.params[-1]
 
@@ -218,10 +218,10 @@ class Layer:
         """A parameter that, in a formula, lines up with axis 1."""
         return self.add_param(role, (channels,), (1, channels))
 
-    def _check_size(self, what: str, shape: Shape) -> None:
-        if (size := math.prod(shape)) > MAX_ELEMENTS:
+    def check_size(self, what: str, shape: Shape, parts: int = 1) -> None:
+        if (size := math.prod(shape)) > parts * MAX_ELEMENTS:
             found = f"{shape} has {size:,} ({4 * size / 1e9:,.1f} GB of memory)"
-            raise self.spec.error(f"{what} is too large: expected at most {MAX_ELEMENTS:,} values, but {found}")
+            raise self.spec.error(f"{what} is too large: expected at most {parts * MAX_ELEMENTS:,} values, but {found}")
 
     def required(self, field: str) -> int:
         """A setting that has no default."""

@@ -64,6 +64,8 @@ class Pass:
         self.readers = [layer for layer in layers if isinstance(layer, RecordInput) and layer.name not in fed]
         self._inlets: dict[str, tuple[Tensor, Blob]] = {}
         for layer in layers:
+            for output in layer.outputs:
+                layer.check_size("the output", output.shape)
             if layer.name in graph.entries:
                 self.plan.origin = Origin(layer.name)
                 blob = layer.outputs[0]

@@ -1,5 +1,6 @@
 """Random numbers as a hash of where they are used, so that layout, threads and device cannot change them."""
 
+import math
 import zlib
 
 from netconf.plan.expr import Expr, Kind, cast
@@ -25,15 +26,16 @@ class RandomStream:
         self._clock, self._name, self._portion = clock, name, portion
 
     def _position(self, like: Tensor) -> Expr:
-        if portion := self._portion:
-            return flat_index(portion.whole_indices(like.axes), portion.whole_shape(like.shape))
-        return flat_index(like.axes, like.shape)
+        if not (portion := self._portion):
+            return cast(flat_index(like.axes, like.shape), Kind.BITS)
+        (row, *place), (_, *sample) = portion.whole_indices(like.axes), portion.whole_shape(like.shape)
+        return cast(row, Kind.BITS) * math.prod(sample) + cast(flat_index(place, sample), Kind.BITS)  # may pass 2**31
 
     def uniform(self, like: Tensor, draw: int = 0) -> Expr:
         """A number in [0, 1) for each element of `like`; the same again within a pass, unless `draw` differs."""
         seed, tick = self._clock[0], self._clock[1]
         key = _mix(_mix(seed ^ zlib.crc32(f"{self._name}/{draw}".encode())) + tick)
-        counter = cast(self._position(like), Kind.BITS)
+        counter = self._position(like)
         bits = _mix(_mix(counter ^ key) + _mix(key + 1))
         return cast(cast(bits >> 8, Kind.INDEX), Kind.FLOAT) * 2.0**-24
 

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from netconf import InputError
+from netconf.api.opening import open_job
+from netconf.backends.reference.backend import ReferenceBackend
+from netconf.cluster.learner import TeamLearner
+from netconf.net.graph import Graph, new_store
 from tests.support import checks
 from tests.support.draws import normal
 from tests.support.jobs import JUDGE, inputs, job, job_file, layer
@@ -126,6 +130,19 @@ def test_buckets_leave_before_the_backward_pass_ends():
 
 def test_weights_that_are_split_by_features_do_not_travel():
     assert sum(size for _, size in messages(small_net(*WIDE), BY_FEATURES)) < 270 * 270 / 4
+
+
+def test_only_a_workers_part_has_to_fit_a_kernels_index():
+    def record(team):
+        conf = open_job(path).job.conf
+        (store := new_store(conf, ReferenceBackend())).workers = team.size
+        return TeamLearner(Graph(conf, "train", store), team).record({})
+
+    with job_file(small_net(layer("drop", "kDropout")).job.replace("7, 3, 5, 4", "7, 400, 1000, 1000")) as path:
+        assert max(blob.tensor.size for blob in on_team(2, record)[0].layers[1].outputs) == 4 * 400 * 10**6
+        path.write_text(path.read_text().replace("kDropout", "kSoftmax softmax_conf { axis: 0 }"))
+        with pytest.raises(InputError, match="too large"):
+            on_team(2, record)
 
 
 def test_a_batch_that_is_too_small_is_refused():
