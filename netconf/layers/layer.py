@@ -202,7 +202,7 @@ class Layer:
     def add_output(self, shape_or_alias: Sequence[int] | Tensor) -> Blob:
         """Declares an output. One that is an alias of a source needs no operations, forward or back."""
         tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
-        self.check_size("the output", tensor.shape, self.context.params.workers)
+        self.check_size("the output", tensor.shape, self.largest_blob)
         position = len(self.outputs)
         name = self.output_names[position] if position < len(self.output_names) else f"{self.name}[{position}]"
         self.outputs.append(Blob(name, tensor, self))
@@ -218,10 +218,15 @@ class Layer:
         """A parameter that, in a formula, lines up with axis 1."""
         return self.add_param(role, (channels,), (1, channels))
 
-    def check_size(self, what: str, shape: Shape, parts: int = 1) -> None:
-        if (size := math.prod(shape)) > parts * MAX_ELEMENTS:
+    @property
+    def largest_blob(self) -> int:
+        """Of a batch that workers share, only each one's portion has to fit a kernel's indices."""
+        return MAX_ELEMENTS * (1 if self.portion else self.context.params.workers)
+
+    def check_size(self, what: str, shape: Shape, limit: int = MAX_ELEMENTS) -> None:
+        if (size := math.prod(shape)) > limit:
             found = f"{shape} has {size:,} ({4 * size / 1e9:,.1f} GB of memory)"
-            raise self.spec.error(f"{what} is too large: expected at most {parts * MAX_ELEMENTS:,} values, but {found}")
+            raise self.spec.error(f"{what} is too large: expected at most {limit:,} values, but {found}")
 
     def required(self, field: str) -> int:
         """A setting that has no default."""

@@ -119,7 +119,7 @@ class ParamStore:
     def __init__(self, backend: Backend, seed: int, training_layers: Mapping[str, Section]) -> None:
         self.backend, self.seed, self._training_layers = backend, seed, training_layers
         self.by_name: dict[str, Param] = {}
-        self.workers = 1  # that share each batch, so that a whole blob may be larger than a kernel can index
+        self.workers = 1  # that share each batch
         self.last_gradients: tuple[Memory, Mapping[Param, Tensor]] = backend, {}
         self.lock = Lock()  # held by whoever uses the parameters, or the layers that record with them
 

@@ -73,7 +73,7 @@ class ROIPooling(Layer):
         self.add_output((regions.shape[0], self.x.shape[1], self.required("pooled_h"), self.required("pooled_w")))
         self._levels = [next(n for n in itertools.count(1) if _GROWTH**n >= size) for size in self.x.shape[2:]]
         self._table_shape = (self._levels[0] * self._levels[1] * self.x.shape[0], *self.x.shape[1:])
-        self._check_size("the table of maxima", self._table_shape)
+        self.check_size("the table of maxima", self._table_shape)
 
     def _build_table(self, plan: Plan) -> _Table:
         table = _Table(Tensor.new(self._table_shape), Tensor.new(self._table_shape, "int32"))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from netconf.layers.layer import Layer
-from netconf.plan.tensor import MAX_ELEMENTS, Shape, Tensor
+from netconf.plan.tensor import Shape, Tensor
 from netconf.plan.window import Window
 
 _SPATIAL_SHAPES = "(N, C, W), (N, C, H, W) or (N, C, D, H, W)"
@@ -40,9 +40,9 @@ def read_window(layer: Layer, sizes: Shape, dilated: bool = True) -> Window:
     )
     window = Window(kernel, stride, pad, (dilated and per_axis(layer, "dilation", rank)) or (1,) * rank)
     padded = (*layer.x.shape[:-rank], *(max(n + 2 * p, s, r) for n, p, s, r in zip(sizes, pad, stride, window.reach)))
-    if math.prod(padded) > MAX_ELEMENTS:
+    if math.prod(padded) > layer.largest_blob:
         raise layer.conf.error(
-            f"the padded source is too large: expected at most {MAX_ELEMENTS:,} values, found {padded}"
+            f"the padded source is too large: expected at most {layer.largest_blob:,} values, found {padded}"
         )
     return window
 
