@@ -59,6 +59,8 @@ class AsynchronousLearner(TeamLearner):
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:
         if not self._is_serving:
             raise InputError("an asynchronous job on several ranks trains only as a whole: call run()")
+        if self._gathered_step == self.step:  # the other groups have gone on during a test or a checkpoint
+            self._read_server()
         super().advance(feed)
 
     def _change_pieces(self, plan: Plan, gradients: Mapping[Param, Expr]) -> None:
@@ -100,10 +102,14 @@ class AsynchronousLearner(TeamLearner):
         """For the first group, whose ranks hold its server. After its last step, it waits for the other groups."""
         if self._group == 0 and self.step >= self.graph.job.train_steps:
             self.finish()
-        if self._server and self._gathered_step != self.step:  # a checkpoint has the weights that were just tested
+        if self._gathered_step != self.step:  # a checkpoint has the weights that were just tested
             self._gathered_step = self.step
+            self._read_server()
+        super().gather_values()
+
+    def _read_server(self) -> None:
+        if self._server:
             self._updates_read, table = self._server.snapshot()
             for row, columns, tensor in self._own_tensors():
                 self.graph.backend.write(tensor, table[row, columns])
             self._program(self._spread_buckets).run()
-        super().gather_values()

@@ -8,6 +8,7 @@ from netconf.api.opening import open_job
 from netconf.backends.reference.backend import ReferenceBackend
 from netconf.cluster.learner import TeamLearner
 from netconf.net.graph import Graph, new_store
+from netconf.plan.tensor import MAX_ELEMENTS
 from tests.support import checks
 from tests.support.draws import normal
 from tests.support.jobs import JUDGE, inputs, job, job_file, layer
@@ -139,7 +140,7 @@ def test_only_a_workers_part_has_to_fit_a_kernels_index():
         return TeamLearner(Graph(conf, "train", store), team).record({})
 
     with job_file(small_net(layer("drop", "kDropout")).job.replace("7, 3, 5, 4", "7, 400, 1000, 1000")) as path:
-        assert max(blob.tensor.size for blob in on_team(2, record)[0].layers[1].outputs) == 4 * 400 * 10**6
+        assert max(each.size for op in on_team(2, record)[0].plan.ops for each in op.writes) <= MAX_ELEMENTS
         path.write_text(path.read_text().replace("kDropout", "kSoftmax softmax_conf { axis: 0 }"))
         with pytest.raises(InputError, match="too large"):
             on_team(2, record)
