@@ -20,6 +20,8 @@ def _json_safe(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
         return {key: _json_safe(each) for key, each in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], int):  # a confusion matrix may be large
+        return [_json_safe(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -62,6 +64,7 @@ class JsonAwareGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
+        ctx.meta["arguments"] = list(ctx.args)  # for a command that starts itself again on several ranks
         try:
             return super().invoke(ctx)
         except click.UsageError as error:

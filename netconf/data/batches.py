@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
 
@@ -54,6 +54,7 @@ class Batches:
 
     def __init__(self, source: Source, order: RecordOrder, batch_size: int) -> None:
         self._source, self._order, self._batch_size = source, order, batch_size
+        self._stretches: Sequence[tuple[int, int]] = [(0, batch_size)]
         self._position = 0
         self._ready: deque[Batch] = deque()
         self._prefetcher: _Prefetcher | None = None
@@ -67,6 +68,11 @@ class Batches:
     def position(self, position: int) -> None:
         self.close()
         self._position = position
+
+    def divide(self, period: int, stretches: Sequence[tuple[int, int]]) -> None:
+        """From now on, a batch is these (start, length) of each `period` records. Other processes read the rest."""
+        self.close()
+        self._batch_size, self._stretches = period, stretches
 
     def next(self) -> Batch:
         if not self._ready:
@@ -91,13 +97,15 @@ class Batches:
             batch_bytes = self._batch_size * math.prod(self._source.shape) * np.dtype(self._source.dtype).itemsize
             length = self._batch_size * min(max(_HANDOVER_BYTES // batch_bytes, 1), _MAX_HANDOVER_BATCHES)
             read = partial(_read_batches, self._source, self._order, self._batch_size, length)
+            if self._stretches != [(0, self._batch_size)]:
+                read = partial(_read_stretches, self._source, self._order, self._stretches, self._batch_size, length)
             self._prefetcher = _Prefetcher(read, self._position, length)
         return self._prefetcher
 
 
-def every_record(source: Source, batch_size: int) -> Iterator[Batch]:
-    """Each record once, in file order. The last batch may be short."""
-    for start in range(0, source.count, batch_size):
+def every_record(source: Source, batch_size: int, turn: int = 0, turns: int = 1) -> Iterator[Batch]:
+    """Each record once, in file order, or only one `turn` at the batches. The last batch may be short."""
+    for start in range(turn * batch_size, source.count, turns * batch_size):
         yield source.batch(np.arange(start, min(start + batch_size, source.count)), start)
 
 
@@ -105,6 +113,17 @@ def _read_batches(source: Source, order: RecordOrder, batch_size: int, length: i
     data, labels = source.batch(order.indices(position, length), position)
     parts = (slice(start, start + batch_size) for start in range(0, length, batch_size))
     return [Batch(data[part], None if labels is None else labels[part]) for part in parts]
+
+
+def _read_stretches(
+    source: Source, order: RecordOrder, stretches: Sequence[tuple[int, int]], period: int, length: int, position: int
+) -> list[Batch]:
+    batches = []
+    for first in range(position, position + length, period):
+        parts = [source.batch(order.indices(first + start, count), first + start) for start, count in stretches]
+        labels = [part.labels for part in parts if part.labels is not None]
+        batches.append(Batch(np.concatenate([part.data for part in parts]), np.concatenate(labels) if labels else None))
+    return batches
 
 
 class _Prefetcher:
