@@ -7,8 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 import netconf
+from netconf.api.devices import open_backend
 from netconf.api.models import model_path
+from netconf.api.opening import open_job
 from netconf.backends.cuda import backend, libraries
+from netconf.cluster.topology import ranks_asked
 from tests.support import gpu_checks
 from tests.support.stand_in import stand_in_libraries
 
@@ -48,6 +51,13 @@ def with_cupy(monkeypatch, driver=13000, runtime=13020, available=True):
 )
 def test_the_option_wins_over_the_job(two_gpus, device, overrides, expected):
     assert summary(device, *overrides)["device"] == expected
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [([], [0, 1, 0]), ([1, 0], [1, 0, 1]), ([1, 1, 7], [1, 1, 1])])
+def test_ranks_take_the_gpus_in_turn(two_gpus, gpus, expected):
+    job = open_job(model_path("mlp"), [f"gpu={gpus}"] if gpus else []).job.conf
+    assert [open_backend("auto", job, place=place).name for place in range(3)] == [f"cuda:{n}" for n in expected]
+    assert (ranks_asked(job, on_gpus=True), ranks_asked(job, on_gpus=False)) == (len(gpus) or 1, 1)
 
 
 def test_a_gpu_that_is_not_there(two_gpus, notes):
