@@ -9,8 +9,6 @@ from netconf.train.learner import Learner
 
 def remarks(written: Section, learner: Learner, evaluated: Collection[str]) -> Iterator[str]:
     job, step = learner.graph.job, learner.step
-    if asked := _cluster_settings(job):
-        yield f"The job asks for a cluster ({', '.join(asked)}); it runs as one process, on the same global batch."
     if written.has("epochs") and written.has("train_steps"):
         yield f"The run ends at step {job.train_steps}: train_steps and --steps win over epochs."
     elif written.has("epochs"):
@@ -23,13 +21,3 @@ def remarks(written: Section, learner: Learner, evaluated: Collection[str]) -> I
             yield f"{field} has no effect: the job has no data layer with include: {include}."
     for field in learner.updater.idle_settings:
         yield f"{field} has no effect: {job.updater.type} does not read it."
-
-
-def _cluster_settings(job: Section) -> list[str]:
-    counts = {
-        field: getattr(job.cluster, field) for field in ("nworker_groups", "nserver_groups", "nworkers_per_group")
-    }
-    asked = [f"{field}: {count}" for field, count in counts.items() if count > 1]
-    if (dim := max(each.partition_dim for each in (job.neuralnet, *job.neuralnet.layer))) > 0:
-        asked.append(f"partition_dim: {dim}")
-    return asked

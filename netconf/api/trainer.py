@@ -11,6 +11,7 @@ from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, wi
 from netconf.api.weights import chosen_weights, load_weights, open_weights
 from netconf.api.whole_run import WholeRun
 from netconf.backends.backend import Backend
+from netconf.cluster.role import Role, find_role
 from netconf.config.errors import InputError
 from netconf.interop.caffe.solver_state import SolverState, is_solver_state, read_state, restore_history
 from netconf.interop.caffe.weights import Caffemodel
@@ -26,17 +27,20 @@ from netconf.train.runs import Workspace
 
 
 class Trainer:
-    def __init__(self, opened: Opened, backend: Backend, workspace: Workspace) -> None:
-        self._learner, self._evaluators = build_parts(opened.job.conf, backend)
+    def __init__(self, opened: Opened, backend: Backend, workspace: Workspace, role: Role) -> None:
+        self._role = role
+        self._learner, self._evaluators = build_parts(
+            opened.job.conf, backend, role.learner, role.evaluator, role.workers
+        )
         self._tester = self._evaluators.get("test")
         self._lock = self._learner.graph.store.lock
-        self._whole_run = WholeRun(opened.job, self._learner, self._evaluators, workspace, opened.run)
+        self._whole_run = WholeRun(opened.job, self._learner, self._evaluators, workspace, opened.run, role)
         self.net = Net(self._learner.graph)
 
     @classmethod
     def from_file(
         cls,
-        path: PathLike,
+        path: PathLike | Opened,
         device: str | Backend = "auto",
         workspace: PathLike | None = None,
         weights: PathLike | Sequence[PathLike] | None = None,
@@ -53,29 +57,38 @@ class Trainer:
         That may also be Caffe's `.solverstate`. The layers named in `fresh` are not loaded from the weights. `level`
         and `stages` choose among a Caffe training net's layers.
         """
-        opened = open_job(path, overrides, level=level, stages=as_list(stages))
-        space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
-        if resume and (as_list(weights) or as_list(fresh)):
-            raise InputError("expected either resume, which restores everything, or weights to start from; found both")
-        state = None
-        if resume is True:
-            opened = with_newest_run(opened, space)
-        elif resume and is_solver_state(as_path(resume, "resume")):
-            state = read_state(as_path(resume, "resume"))
-        elif resume:
-            opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
-        with allowing_python(allow_python):
-            trainer = cls(opened, open_backend(device, opened.job.conf, threads), space)
-        if not resume:
-            trainer._start_from(chosen_weights(opened, weights), as_list(fresh))
-        elif state:
-            trainer._resume_from_caffe(state)
-        elif checkpoint := opened.checkpoint:
-            trainer._whole_run.saver.resume(checkpoint)
-            logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
-        else:
-            raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
-        return trainer
+        with (role := find_role()).together():
+            opened = (
+                path if isinstance(path, Opened) else open_job(path, overrides, level=level, stages=as_list(stages))
+            )
+            role.take_job(opened.job)
+            space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
+            if resume and (as_list(weights) or as_list(fresh)):
+                raise InputError(
+                    "expected either resume, which restores everything, or weights to start from; found both"
+                )
+            state = None
+            if resume is True:
+                opened = with_newest_run(opened, space)
+            elif resume and is_solver_state(as_path(resume, "resume")):
+                state = read_state(as_path(resume, "resume"))
+            elif resume:
+                opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
+            with allowing_python(allow_python):
+                backend = open_backend(
+                    device, opened.job.conf, role.threads if threads is None else threads, role.place_on_machine
+                )
+                trainer = cls(opened, backend, space, role)
+            if not resume:
+                trainer._start_from(chosen_weights(opened, weights), as_list(fresh))
+            elif state:
+                trainer._resume_from_caffe(state)
+            elif checkpoint := opened.checkpoint:
+                trainer._whole_run.saver.resume(checkpoint)
+                logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
+            else:
+                raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
+            return trainer
 
     def _start_from(self, files: Sequence[Weights], fresh: Sequence[str]) -> None:
         """As in Caffe, a caffemodel also supplies the layers that only a test net has."""
@@ -105,8 +118,9 @@ class Trainer:
 
         With `updater.accumulate`, `inputs` are the whole step's batch, which goes through the net in equal parts.
         """
-        with self._lock:
+        with self._lock, self._role.together():
             self._learner.advance({} if inputs is None else checked_feed(self._learner.graph, inputs))
+            self._learner.gather_values()
             return self._learner.take_metrics()[-1].values()
 
     def test(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -114,7 +128,7 @@ class Trainer:
 
         What its kCharRNNOutput layers spell is under "text".
         """
-        with self._lock:
+        with self._lock, self._role.together():
             graph = self._learner.graph
             if inputs is None and not can_be_tested(graph.job):
                 raise no_test_data(graph.job)
@@ -130,6 +144,6 @@ class Trainer:
 
         A Caffe solver also writes its snapshots, and only with `force` over those of an earlier run.
         """
-        with self._lock, showing_notes():
+        with self._lock, showing_notes(), self._role.together():
             self._whole_run.go(force)
             return self.summary

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.remarks import remarks
+from netconf.cluster.role import Role
 from netconf.config.errors import Problems
 from netconf.config.job import Job
 from netconf.config.tree import printable
@@ -26,8 +27,15 @@ from netconf.train.signals import StopRequest
 
 class WholeRun:
     def __init__(
-        self, job: Job, learner: Learner, evaluators: dict[str, Evaluator], workspace: Workspace, run: Run | None
+        self,
+        job: Job,
+        learner: Learner,
+        evaluators: dict[str, Evaluator],
+        workspace: Workspace,
+        run: Run | None,
+        role: Role,
     ) -> None:
+        self._role = role
         self._job, self._learner, self._workspace, self._run = job, learner, workspace, run
         self._phases = list(evaluators)
         self._evaluators = [each for each in evaluators.values() if each.enabled]
@@ -55,7 +63,10 @@ class WholeRun:
         with contextlib.ExitStack() as stack:
             snapshots = self._snapshots(overwrite_snapshots)
             self._prepare([*snapshots, self._learner, *self._evaluators, self._judge])
-            stop = stack.enter_context(StopRequest())
+            stop = stack.enter_context(self._role.running(self._learner, self._evaluators))
+            if not self._role.leads:
+                self._follow(stop)
+                return
             run = self._open_run(stack)
             self._introduce()
             status = stack.enter_context(StatusReporter(run, lambda: self.summary | {"best": self._judge.best}))
@@ -65,9 +76,16 @@ class WholeRun:
             self._loop.run(stop)
         self._conclude()
 
+    def _follow(self, stop: StopRequest) -> None:
+        """The same loop as the first rank's, in silence."""
+        evaluators = self._evaluators if self._role.evaluates else []
+        judge = self._judge if evaluators else Judge(self._learner.graph.job, [])
+        self._loop = Loop(self._learner, evaluators, [], judge, lambda: None)
+        self._loop.run(stop)
+
     def _snapshots(self, overwrite: bool) -> list[Snapshots]:
         solver = self._job.foreign
-        if solver is None or solver.message.DESCRIPTOR.name != "SolverParameter":
+        if solver is None or solver.message.DESCRIPTOR.name != "SolverParameter" or not self._role.leads:
             return []
         return [Snapshots(solver, self._job.path, self._learner, overwrite)]
 
@@ -104,7 +122,7 @@ class WholeRun:
         say(f"Training {printable(name)} on {device}")
         if self._job.conf.tensorboard.detail != "NONE":
             say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
-        for remark in remarks(self._job.conf, self._learner, self._phases):
+        for remark in (*self._role.remarks(self._learner), *remarks(self._job.conf, self._learner, self._phases)):
             say(remark)
 
     def _reporters(self, run: Run) -> Iterator[Listener]:

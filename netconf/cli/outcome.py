@@ -64,6 +64,7 @@ class JsonAwareGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
+        ctx.meta["arguments"] = list(ctx.args)  # for a command that starts itself again on several ranks
         try:
             return super().invoke(ctx)
         except click.UsageError as error:

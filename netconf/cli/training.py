@@ -25,6 +25,7 @@ from netconf.cli.options import (
     workspace_option,
 )
 from netconf.cli.outcome import outcome
+from netconf.cli.ranks import job_for_this_process, outcome_of_ranks, ranks_option
 
 _FIELD_OPTIONS = {"epochs": "epochs", "steps": "train_steps", "seed": "seed", "projector": "tensorboard.projector"}
 
@@ -42,6 +43,7 @@ _FIELD_OPTIONS = {"epochs": "epochs", "steps": "train_steps", "seed": "seed", "p
 @set_option
 @device_option
 @threads_option
+@ranks_option
 @flag("solver", metavar="FILE", help="In place of JOB, as with caffe.")
 @flag("snapshot", metavar="FILE", help="Continue from this .solverstate or checkpoint.")
 @gpu_option
@@ -51,7 +53,7 @@ _FIELD_OPTIONS = {"epochs": "epochs", "steps": "train_steps", "seed": "seed", "p
 @click.option("--force", is_flag=True, help="Overwrite the Caffe snapshots of an earlier run.")
 @python_option
 @json_option
-def train(snapshot: str | None, force: bool, as_json: bool, **options: Any) -> None:
+def train(snapshot: str | None, force: bool, ranks: int | None, as_json: bool, **options: Any) -> None:
     """Train a job, or a Caffe solver."""
     options["path"] = one_job(options["path"], options.pop("solver"), "solver")
     fields = field_overrides(**{field: options.pop(option) for option, field in _FIELD_OPTIONS.items()})
@@ -59,7 +61,8 @@ def train(snapshot: str | None, force: bool, as_json: bool, **options: Any) -> N
     if snapshot and options["resume"]:
         raise click.UsageError("Expected --resume or -snapshot, found both.")
     options["resume"] = snapshot or options["resume"]
-    with outcome(as_json) as result:
+    with outcome_of_ranks(as_json) as result:
+        options["path"] = job_for_this_process(ranks, options)
         from netconf.api.trainer import Trainer
 
         trainer = Trainer.from_file(**options)

@@ -15,6 +15,7 @@ from netconf.layers.param import Param, ParamStore, Role
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
 from netconf.plan.random import RandomStream
+from netconf.plan.team import Portion
 from netconf.plan.tensor import MAX_ELEMENTS, Shape, Tensor
 
 Phase: TypeAlias = Literal["train", "validation", "test"]
@@ -84,6 +85,7 @@ class Layer:
     is_loss: bool = False  # whether it adds to the objective
     is_recurrent: ClassVar[bool] = False  # whether a second source can give the state from the time step before
     feeds_each_step: ClassVar[bool] = False  # whether kUnrollOneToAll means its step t for a reader's step t
+    portion: Portion | None = None  # while a team's step is recorded: the samples or features that this worker has
 
     def __init__(self, spec: Section, context: Context) -> None:
         self.spec, self.context = spec, context
@@ -181,7 +183,7 @@ class Layer:
 
     @property
     def random(self) -> RandomStream:
-        return RandomStream(self.context.clock, self.name)
+        return RandomStream(self.context.clock, self.name, self.portion)
 
     @property
     def training(self) -> bool:
@@ -200,7 +202,7 @@ class Layer:
     def add_output(self, shape_or_alias: Sequence[int] | Tensor) -> Blob:
         """Declares an output. One that is an alias of a source needs no operations, forward or back."""
         tensor = shape_or_alias if isinstance(shape_or_alias, Tensor) else Tensor.new(shape_or_alias)
-        self._check_size("the output", tensor.shape)
+        self.check_size("the output", tensor.shape, self.largest_blob)
         position = len(self.outputs)
         name = self.output_names[position] if position < len(self.output_names) else f"{self.name}[{position}]"
         self.outputs.append(Blob(name, tensor, self))
@@ -208,7 +210,7 @@ class Layer:
 
     def add_param(self, role: Role, shape: Shape, layout: Shape | None = None) -> Param:
         """Declares the next parameter. Users see `shape`; the layer works with the same values in `layout`."""
-        self._check_size(f"the {role.name}", shape)
+        self.check_size(f"the {role.name}", shape)
         self.params.append(self.context.params.declare(self.spec, len(self.params), role, shape, layout or shape))
         return self.params[-1]
 
@@ -216,10 +218,15 @@ class Layer:
         """A parameter that, in a formula, lines up with axis 1."""
         return self.add_param(role, (channels,), (1, channels))
 
-    def _check_size(self, what: str, shape: Shape) -> None:
-        if (size := math.prod(shape)) > MAX_ELEMENTS:
+    @property
+    def largest_blob(self) -> int:
+        """Of a batch that workers share, only each one's portion has to fit a kernel's indices."""
+        return MAX_ELEMENTS * (1 if self.portion else self.context.params.workers)
+
+    def check_size(self, what: str, shape: Shape, limit: int = MAX_ELEMENTS) -> None:
+        if (size := math.prod(shape)) > limit:
             found = f"{shape} has {size:,} ({4 * size / 1e9:,.1f} GB of memory)"
-            raise self.spec.error(f"{what} is too large: expected at most {MAX_ELEMENTS:,} values, but {found}")
+            raise self.spec.error(f"{what} is too large: expected at most {limit:,} values, but {found}")
 
     def required(self, field: str) -> int:
         """A setting that has no default."""

@@ -73,25 +73,33 @@ class Evaluator:
     def metric_names(self) -> list[str]:
         return self._for_full_batches().metric_names
 
-    def _batches(self, step: int) -> Iterator[Sequence[Batch]]:
+    def _batches(self, step: int, turn: int, turns: int) -> Iterator[Sequence[Batch]]:
         layers = self.graph.data_layers
         if not self._batch_count:
-            return zip(*(every_record(layer.stream, layer.declared_shape[0]) for layer in layers))
+            return zip(*(every_record(layer.stream, layer.declared_shape[0], turn, turns) for layer in layers))
         # Each evaluation goes on where the one before ended, so the step alone says where that is.
         earlier = self.schedule.count_before(step) - self.schedule.count_before(self.first_step)
         for layer in layers:
-            layer.batches.position = earlier * self._batch_count * layer.declared_shape[0]
-        return ([layer.batches.next() for layer in layers] for _ in range(self._batch_count))
+            size = layer.declared_shape[0]
+            layer.batches.position = earlier * self._batch_count * size
+            layer.batches.divide(turns * size, [(turn * size, size)])
+        return ([layer.batches.next() for layer in layers] for _ in range(turn, self._batch_count, turns))
 
     def evaluate(
         self, step: int, between_batches: Callable[[], None] = lambda: None, watchers: Sequence[Watcher] = ()
     ) -> dict[str, float]:
+        return self.measure(step, between_batches, watchers).values()
+
+    def measure(
+        self, step: int, between_batches: Callable[[], None], watchers: Sequence[Watcher], turn: int = 0, turns: int = 1
+    ) -> Means:
+        """Of several processes that take `turns` at the batches, each measures its own."""
         self.prepare()
         if self.graph.phase != "test" or self.graph.job.test_resets_state:
             self.graph.restart()
         layers = self.graph.data_layers
         used: dict[EvaluationPass, None] = {}
-        for i, batches in enumerate(self._batches(step)):
+        for i, batches in enumerate(self._batches(step, turn, turns)):
             between_batches()
             shapes = tuple(
                 (layer.name, (len(batch.data), *layer.declared_shape[1:])) for layer, batch in zip(layers, batches)
@@ -99,10 +107,10 @@ class Evaluator:
             used[evaluation := self._compiled(shapes, ())] = None
             if i == 0:
                 evaluation.take_metrics()  # what an interrupted evaluation left
-            evaluation.run({}, batches, i)
+            evaluation.run({}, batches, i * turns + turn)
             for watch in watchers:
                 watch(evaluation)
-        return Means.of(each for evaluation in used for each in evaluation.take_metrics()).values()
+        return Means.of(each for evaluation in used for each in evaluation.take_metrics())
 
     def evaluate_feed(self, feed: Mapping[str, np.ndarray]) -> dict[str, float]:
         shapes = input_shapes(self.graph, feed)

@@ -96,7 +96,8 @@ class Loop:
             self._checkpoint()
         wanting_gradients = [listener for listener in self._listeners if listener.wants_gradients(step)]
         self._learner.advance({})
-        if wanting_gradients:
+        if self._learner.is_wanted_anywhere(bool(wanting_gradients)):
+            self._learner.gather_gradients()
             self._collect()  # waits for the device, so that the step is not on the listeners' time
         for listener in wanting_gradients:
             listener.on_gradients(step)
@@ -160,6 +161,7 @@ class Loop:
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         self._collect()
+        self._learner.gather_values()
         phase, step = evaluator.name, self._learner.step
         may_be_last = self._may_be_last(evaluator)
         watchers = [listener.on_evaluating(evaluator, may_be_last) for listener in self._listeners]
@@ -180,6 +182,7 @@ class Loop:
 
     def _checkpoint(self) -> None:
         self._collect()  # raises before diverged weights are saved
+        self._learner.gather_state()
         if path := self._save():
             for listener in self._listeners:
                 listener.on_checkpoint(path)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
@@ -18,26 +18,33 @@ from netconf.train.learner import Learner
 from netconf.train.rates import rate_schedule
 
 
-def build_parts(job: Section, backend: Backend) -> tuple[Learner, dict[str, Evaluator]]:
+def build_parts(
+    job: Section,
+    backend: Backend,
+    new_learner: Callable[[Graph], Learner] = Learner,
+    new_evaluator: Callable[[Graph, str], Evaluator] = Evaluator,
+    workers: int = 1,
+) -> tuple[Learner, dict[str, Evaluator]]:
     """The learner, and an evaluator for each net that there is data to evaluate. Their faults are listed together."""
     store, data, problems = new_store(job, backend), JobData(job), Problems()
+    store.workers = workers
     evaluators: dict[str, Evaluator] = {}
     with problems.collect():
         rate_schedule(job)
     with problems.collect():
         graph = Graph(job, "train", store, data)
         job = graph.job = in_steps(job, epoch_steps(graph))  # only the net knows how many records it has
-        learner = Learner(graph)
+        learner = new_learner(graph)
     evaluated = [phase for phase in PHASES if phase != "train" and is_evaluated(job, phase)]
     if "test" in evaluated and job.end_on_schedule and not job.test_freq:
         evaluated.remove("test")  # no test is ever due, so its data need not be here
     for phase in evaluated:
         with problems.collect():
-            evaluators[phase] = Evaluator(Graph(job, phase, store, data))
+            evaluators[phase] = new_evaluator(Graph(job, phase, store, data), phase)
     for number, test in enumerate(job.extra_test, 1):
         with problems.collect():
             name = f"test_{number}"
-            evaluators[name] = Evaluator(Graph(_with_test(job, test), "test", store, data), name)
+            evaluators[name] = new_evaluator(Graph(_with_test(job, test), "test", store, data), name)
     if problems.messages:
         raise InputError(*_once_each([*_faults_in_sources(job, data, ["train", *evaluated]), *problems.messages]))
     return learner, evaluators

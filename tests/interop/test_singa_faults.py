@@ -294,8 +294,8 @@ def assert_runs_as_one_process(capsys, *settings, named):
 
 
 def test_b26_several_workers_run_as_one_on_the_global_batch(capsys):
-    settings = "cluster.nworkers_per_group=2", "cluster.nworker_groups=3", "data@train.store_conf.batchsize=[5, 3]"
-    assert_runs_as_one_process(capsys, *settings, named="nworker_groups: 3, nworkers_per_group: 2")
+    settings = "cluster.nworkers_per_group=2", "data@train.store_conf.batchsize=[5, 3]"
+    assert_runs_as_one_process(capsys, *settings, named="nworkers_per_group: 2")
 
 
 def test_b27_partition_dim_changes_no_value(capsys):
