@@ -1,9 +1,10 @@
 """Lowers a plan's operations to stages of kernel launches, places their buffers, and binds it all into one table."""
 
+import functools
 import itertools
 import time
 import weakref
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from netconf.backends.cpu.epilogue import join_epilogues
 from netconf.backends.cpu.kernel import Launch, Stage
 from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.narrow import widen_narrow_gradients
-from netconf.backends.cpu.target import Target, host_target, instruction_set
+from netconf.backends.cpu.portions import InPortions, in_portions
+from netconf.backends.cpu.target import LEAST_CORES, Target, host_target, instruction_set
 from netconf.backends.cpu.task_table import TaskTable, aligned
 from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
 from netconf.plan.fuse import optimise
@@ -25,7 +27,9 @@ from netconf.plan.tensor import Buffer, Tensor
 
 
 def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
-    buffers = op.buffers if isinstance(op, HostCall) else [buffer for work in stage for buffer in work.buffers]
+    buffers = [buffer for work in stage for buffer in work.buffers]
+    if isinstance(op, HostCall | InPortions):
+        buffers = sorted(op.reads | op.writes, key=padded_size)
     overwrites = stage[0].overwrites if len(stage) == 1 and isinstance(stage[0], Launch) else {}
     return Usage([buffer for buffer in buffers if buffer not in elsewhere], overwrites)
 
@@ -38,7 +42,8 @@ class CpuBackend(HostMemory, Backend):
     name = "cpu"
 
     def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
-        self.threads, self.target = threads or usable_cores(), target or host_target()
+        self.threads = threads or usable_cores()
+        self.target = (target or host_target())._replace(cores=max(self.threads, LEAST_CORES))
         count = f"{self.threads} thread{'s' * (self.threads > 1)}"
         self.description = f"the CPU ({instruction_set(self.target.features)}, {count})"
         self._arrays: dict[Buffer, np.ndarray] = {}
@@ -63,6 +68,7 @@ class CpuBackend(HostMemory, Backend):
         ops = optimise(widen_narrow_gradients(plan.ops, self.target), plan.results)
         inputs = inputs_of(ops, plan.results)
         fixed = persistent_bytes(ops, present=self._arrays)
+        ops = in_portions(ops, plan.results, self.target)
         check_memory(fixed + arena_bytes(ops, inputs, plan.results), fixed)  # before any index table is made
         return CpuProgram(self, ops, inputs, plan.results)
 
@@ -78,7 +84,11 @@ class CpuProgram(HostProgram):
         self._stages = [*constant, *itertools.chain(*lowered)]  # also keeps the index tables alive
         self._ops = [op for op, _ in joined]
         self._starts = list(itertools.accumulate(map(len, lowered), initial=len(constant)))  # of each operation
-        self._host_calls = [(op, start) for op, start in zip(self._ops, self._starts) if isinstance(op, HostCall)]
+        self._in_python = {
+            start: self._python_part(op)
+            for op, start in zip(self._ops, self._starts)
+            if isinstance(op, HostCall | InPortions)
+        }
 
         usages = [_usage(op, stage, kept) for op, stages in zip(self._ops, lowered) for stage in stages]
         offsets, nbytes = place([*(_usage(None, stage, kept) for stage in constant), *usages], inputs, results)
@@ -87,6 +97,24 @@ class CpuProgram(HostProgram):
         self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
         self._hold_constants(kept)
         self._table = TaskTable(self._stages, backend.target, backend.threads, self.array)
+
+    def _python_part(self, op: HostCall | InPortions) -> Callable[[], None]:
+        if isinstance(op, HostCall):
+            return functools.partial(self.call_host, op)
+        return functools.partial(
+            self._run_portions, op, CpuProgram(self._backend, op.ops, set(op.inputs), set(op.outputs))
+        )
+
+    def _run_portions(self, op: InPortions, body: "CpuProgram") -> None:
+        def portion(whole: Buffer, inner: Buffer, number: int) -> np.ndarray:
+            return self.array(whole).reshape(-1, inner.size)[number % (whole.size // inner.size)]
+
+        for number in range(op.count):
+            for inner, whole in op.inputs.items():
+                body.array(inner)[:] = portion(whole, inner, number)
+            body.run()
+            for inner, whole in op.outputs.items():
+                portion(whole, inner, number)[:] = body.array(inner)
 
     def _hold_constants(self, recipes: dict[Buffer, Hashable]) -> None:
         known = {recipe: array for program in self._backend.fresh for recipe, array in program.constants.items()}
@@ -113,9 +141,9 @@ class CpuProgram(HostProgram):
     def run(self) -> None:
         self._refresh()
         first = self._starts[0]
-        for op, stage in self._host_calls:
+        for stage, call in self._in_python.items():
             self._table.run(first, stage)
-            self.call_host(op)
+            call()
             first = stage
         self._table.run(first, len(self._stages))
 
@@ -124,8 +152,8 @@ class CpuProgram(HostProgram):
         times = []
         for op, (first, end) in zip(self._ops, itertools.pairwise(self._starts)):
             start = time.perf_counter()
-            if isinstance(op, HostCall):
-                self.call_host(op)
+            if isinstance(op, HostCall | InPortions):
+                self._in_python[first]()
             else:
                 self._table.run(first, end)
             times.append((op.origin, time.perf_counter() - start))

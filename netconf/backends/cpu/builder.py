@@ -1,6 +1,6 @@
 """Control flow inside a kernel. A plain Python loop unrolls as the kernel is made; `range` here loops as it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from llvmlite import ir
@@ -52,6 +52,18 @@ class Builder:
     def first_lanes(self, count: Value | int) -> Value:
         return self.lane_numbers() < count
 
+    def apart(self, emit: Callable[..., None], *arguments: Value | Pointer) -> None:
+        """Calls `emit(builder, *arguments)` as a function of its own, so none of its values take the caller's registers."""
+        module = self._builder.module
+        kind = ir.FunctionType(ir.VoidType(), [each.ir.type for each in arguments])
+        function = ir.Function(module, kind, module.get_unique_name("part"))
+        function.attributes.add("noinline")
+        for parameter, argument in zip(function.args, arguments):
+            if "noalias" in getattr(argument.ir, "attributes", ()):
+                parameter.add_attribute("noalias")
+        define(function, [each.element for each in arguments], self.lanes, emit)
+        self._builder.call(function, [each.ir for each in arguments])
+
     def when(self, condition: Value) -> AbstractContextManager:
         return self._builder.if_then(condition.ir)
 
@@ -77,3 +89,17 @@ class Builder:
         loop = module.add_metadata([branch.parent.name, module.add_metadata(["llvm.loop.unroll.disable"])])
         loop.operands = (loop, loop.operands[1])  # a loop's metadata names itself first
         branch.set_metadata("llvm.loop", loop)
+
+
+def define(function: ir.Function, elements: Sequence[ir.Type], lanes: int, emit: Callable[..., None]) -> None:
+    """Gives `function` the body that `emit(builder, *parameters)` emits. `elements` is what any pointers point at."""
+    function.linkage = "internal"
+    builder, start = ir.IRBuilder(function.append_basic_block()), function.append_basic_block()
+    builder.branch(start)  # the entry block is kept for variables
+    builder.position_at_end(start)
+    parameters = [
+        Pointer(builder, each, element) if each.type == POINTER else Value(builder, each)
+        for each, element in zip(function.args, elements)
+    ]
+    emit(Builder(builder, lanes), *parameters)
+    builder.ret_void()

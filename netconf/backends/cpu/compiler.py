@@ -8,10 +8,10 @@ import llvmlite
 from llvmlite import binding, ir
 
 from netconf.backends.cache import cache_folder, cached, digest
-from netconf.backends.cpu.builder import Builder
+from netconf.backends.cpu.builder import define
 from netconf.backends.cpu.kernel import Variant
-from netconf.backends.cpu.target import Target
-from netconf.backends.cpu.values import ELEMENTS, F32, I64, POINTER, Pointer, Value
+from netconf.backends.cpu.target import LEAST_CORES, Target
+from netconf.backends.cpu.values import ELEMENTS, F32, I64, POINTER
 from netconf.locks import Lock
 
 _lock = Lock()
@@ -34,20 +34,11 @@ def emit_module(variant: Variant, lanes: int, name: str) -> ir.Module:
     module = ir.Module()
     types = [{"float": F32, "index": I64}.get(kind, POINTER) for kind in variant.signature]
     body = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, *types]), "body")
-    body.linkage = "internal"
-    builder = ir.IRBuilder(body.append_basic_block())
-    task, *parameters = body.args
-    arguments: list[Value | Pointer] = []
-    for parameter, kind in zip(parameters, variant.signature):
-        ownership, _, dtype = kind.partition(" ")
-        if ownership == "own":
+    for parameter, kind in zip(body.args[1:], variant.signature):
+        if kind.startswith("own"):
             parameter.add_attribute("noalias")
-        arguments.append(Pointer(builder, parameter, ELEMENTS[dtype]) if dtype else Value(builder, parameter))
-    start = builder.append_basic_block()  # the entry block is kept for variables
-    builder.branch(start)
-    builder.position_at_end(start)
-    variant.emit(Builder(builder, lanes), Value(builder, task), *arguments, **dict(variant.options))
-    builder.ret_void()
+    elements = [I64, *(ELEMENTS.get(kind.partition(" ")[2]) for kind in variant.signature)]
+    define(body, elements, lanes, functools.partial(variant.emit, **dict(variant.options)))
 
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER, I64]), name)
     builder = ir.IRBuilder(entry.append_basic_block())
@@ -102,4 +93,4 @@ _compiler_for = functools.cache(Compiler)
 
 def address_of(variant: Variant, target: Target) -> int:
     with _lock:
-        return _compiler_for(target).address(variant)
+        return _compiler_for(target._replace(cores=LEAST_CORES)).address(variant)

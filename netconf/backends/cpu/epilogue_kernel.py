@@ -60,12 +60,15 @@ class Finisher:
 
     def prefetch(self, rows: Iterable[Value], columns: Sequence[Value]) -> None:
         """Asks for what it will read of this loop's rows, so that it arrives while the kernel multiplies."""
-        streams = [node for node in self._listing.nodes if node.op == "load" and len(node.axes) == 2]
+        streams = {
+            (node.value, node.args[0]) for node in self._listing.nodes if node.op == "load" and len(node.axes) == 2
+        }
+        streams |= {(write.access, write.address) for write in self._listing.writes if not write.summed}
         for row in rows if streams else ():
             for column in columns:
                 scope = self._scope(row, column, self._k.zeros(), None)  # LLVM drops all but the addresses
-                for node in streams:
-                    self._emitter.pointer(node.value, node.args[0], scope).prefetch()
+                for access, address in sorted(streams):
+                    self._emitter.pointer(access, address, scope).prefetch()
 
     def finish(self, column: Value, mask: Value | None, results: Iterable[tuple[Value, Value]]) -> None:
         """`results` is a loop that gives each row's number and its vector."""

@@ -7,6 +7,7 @@ from netconf.backends.cpu.epilogue import Joined, result_matrix
 from netconf.backends.cpu.kernel import Stage
 from netconf.backends.cpu.maps import lower_map
 from netconf.backends.cpu.matmul import Multiplier
+from netconf.backends.cpu.portions import InPortions
 from netconf.backends.cpu.product import Result
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.weight_gradient import lower_weight_gradient
@@ -26,7 +27,7 @@ def lower_ops(target: Target, ops: Sequence[Op]) -> Iterator[tuple[Op, list[Stag
                 yield op, list(lower_weight_gradient(target, main))
             case Convolution():
                 yield op, list(lower_convolution(target, main, Result(result_matrix(main), epilogue)))
-            case HostCall():
+            case HostCall() | InPortions():
                 yield op, [[]]  # a stage without tasks, at which the threads hand back to Python
             case _:
                 raise NotImplementedError(op)

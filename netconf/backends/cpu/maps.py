@@ -1,7 +1,4 @@
-"""Lowering a map: which axis to vectorise, how to divide it into tasks, and how to gather its sums.
-
-The division follows from shapes alone, so the number of threads never changes a result.
-"""
+"""Lowering a map: which axis to vectorise, how to divide it into tasks, and how to gather its sums."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +17,7 @@ from netconf.plan.memory import overwritable
 from netconf.plan.ops import Map, Store
 from netconf.plan.tensor import Tensor
 
-_TASK_INSTRUCTIONS = 20_000  # some microseconds: long beside the cost of claiming a task
+_TASK_INSTRUCTIONS = 24_000  # some microseconds
 _MOST_PARTS, _LEAST_ADDS = 256, 16  # partial sums for one result, and terms in each
 
 
@@ -36,7 +33,7 @@ def lower_map(target: Target, op: Map) -> Iterator[Stage]:
     candidates = [*reversed(op.axes), *(node for node in op.nodes if node.op == "axis" and node not in op.axes)]
     vector = min(candidates, key=lambda axis: _instructions(op, axis, target.lanes), default=None)
     op = replace(op, axes=tuple(sorted(op.axes, key=lambda axis: axis is vector)))
-    blocks = _blocks(op, vector, target.lanes)
+    blocks = _blocks(target, op, vector)
     op, gather = _with_partial_sums(op, vector, blocks, target.lanes)
     listing, arguments = list_map(op, vector, blocks, target.lanes)
     tasks = math.prod(ceil_div(axis.size, block) for axis, block in blocks.items())
@@ -62,9 +59,10 @@ def _instructions(op: Map, vector: Expr | None, lanes: int) -> float:
     return total
 
 
-def _blocks(op: Map, vector: Expr | None, lanes: int) -> dict[Expr, int]:
+def _blocks(target: Target, op: Map, vector: Expr | None) -> dict[Expr, int]:
     """How much of each axis one task takes: all of the inner ones, part of the next, and one index of the rest."""
-    room = points(op.axes) * _TASK_INSTRUCTIONS / _instructions(op, vector, lanes)
+    lanes, total = target.lanes, _instructions(op, vector, target.lanes)
+    room = points(op.axes) * target.task_size(total, _TASK_INSTRUCTIONS) / total
     for store in op.stores:
         if store.summed:
             room = max(room, points(op.axes) / _MOST_PARTS, _LEAST_ADDS * points(store.target.axes))

@@ -42,18 +42,24 @@ class Multiplier:
 
     def _cost(self, a: Tensor, b: Tensor) -> float:
         multiplying = a.shape[1] * tile_cost(self._target, a.shape[0], panels_across(self._target, b.shape[1]))
+        if not _has_rows(a) and a.size > self._target.cached_floats:
+            multiplying += _COPY_COST * a.size / 2  # each step of depth fetches another line
         return multiplying + (0 if _has_rows(b) else _COPY_COST * b.size / max(self._uses[b], 1))
 
     def _multiply(self, out: Tensor, a: Tensor, b: Tensor, result: Result | None = None) -> Iterator[Stage]:
         target, (rows, depth), columns = self._target, a.shape, b.shape[1]
         if _has_rows(b) and (rows * max(self._uses[b], 1) < _ROWS_WORTH_PACKING or columns <= target.widest):
             right, step, panels = b.buffer, b.strides[0], panels_across(target, columns, b=b.offset)
+            walks_b = columns > target.widest and b.size > target.cached_floats
         else:
             known = self._packed.setdefault(b.buffer, {})
             if b not in known:
                 known[b] = Packed(target, b.split(0, 1))
                 yield from known[b].stages()
             right, step, panels = known[b].buffer, known[b].width, known[b].panels()
+            walks_b = False
         a_rows, a_depth = offsets((rows, a.strides[0])) + a.offset, offsets((depth, a.strides[1]))
         c_rows, b_depth = offsets((rows, columns)), offsets((depth, step))
-        yield from Product(out.buffer, c_rows, a.buffer, a_rows, a_depth, right, b_depth, panels).stages(target, result)
+        yield from Product(
+            out.buffer, c_rows, a.buffer, a_rows, a_depth, right, b_depth, panels, walks_b=walks_b
+        ).stages(target, result)

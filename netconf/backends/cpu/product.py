@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netconf.backends.cpu.epilogue_kernel import Ending, ending_of
-from netconf.backends.cpu.kernel import Launch, Stage, ceil_div, even_block, launch
+from netconf.backends.cpu.kernel import Launch, Stage, ceil_div, even_block, launch, offsets
 from netconf.backends.cpu.maps import assign, lower_map
-from netconf.backends.cpu.product_kernel import MOST_KEPT_ROWS, Panel, Share, multiply
+from netconf.backends.cpu.product_kernel import MOST_KEPT_ROWS, Panel, Share, Tile, multiply
 from netconf.backends.cpu.target import Target
 from netconf.plan.functions import sum_over
 from netconf.plan.ops import Map
@@ -19,8 +19,10 @@ from netconf.plan.tensor import Buffer, Tensor
 _TASK_MULTIPLIES = 60_000  # of whole vectors: about 10 microseconds
 _LANEWISE_COST = 4  # of a multiply that has its own load, beside one that has not
 _LEAST_TILES = 8  # in a task, so that fetching a panel is worth it
-_PANEL_FLOATS = 16384  # of a panel that one sweep over the rows uses, so that they stay in cache
-_WANTED_TASKS, _LEAST_DEPTH = 64, 512  # for dividing long sums
+_PANEL_FLOATS = 8192  # of a panel that one sweep over the rows uses, so that they stay in cache
+_LEAST_DEPTH = 256  # of a part of a long sum
+_FEW_ROWS = 256  # with more, fetching b is too small a share of the time to be worth hiding
+_WALKED_DEPTH, _WALKED_COLUMNS = 64, 256
 
 
 class Result(NamedTuple):
@@ -43,17 +45,21 @@ def panels_across(target: Target, columns: int, a: int = 0, b: int = 0, c: int =
 
 def tile_cost(target: Target, rows: int, panels: Sequence[Panel]) -> float:
     """The time of one step of depth, in vector multiplies: idle lanes count, and narrow tiles wait for loads."""
-    return sum(_cost(rows, _tile_rows(target, rows, v), v) for v in (ceil_div(p.width, target.lanes) for p in panels))
+    return sum(_cost(rows, tile_rows(target, rows, v), v) for v in (ceil_div(p.width, target.lanes) for p in panels))
 
 
 def _cost(rows: int, tile_rows: int, vectors: int) -> float:
     return ceil_div(rows, tile_rows) * max(tile_rows * max(vectors, 1.3), 8)
 
 
-def _tile_rows(target: Target, rows: int, vectors: int) -> int:
+def tile_rows(target: Target, rows: int, vectors: int, is_even: bool = False) -> int:
     """The tallest tile, unless a lower one wastes much less."""
-    most = target.tile_rows[vectors - 1]
+    most = target.even_tile_rows[vectors - 1] if is_even else target.tile_rows[vectors - 1]
     return min(range(most, 0, -1), key=lambda r: _cost(rows, r, vectors) * (1 + 0.04 * (most - r)) + r / 100)
+
+
+def _cached_panels(target: Target, width: int, depth: int) -> int:
+    return max(target.cached_floats // 2 // max(width * depth, 1), 1)
 
 
 @dataclass(frozen=True)
@@ -68,23 +74,51 @@ class Product:
     panels: Sequence[Panel]
     lanewise: bool = False
     adds: bool = False  # to what c holds
+    is_even: bool = False  # its tables are evenly spaced, and it is worth a kernel of its own
+    walks_b: bool = False  # b is a large matrix as it is stored, which memory delivers best along its rows
 
-    def _alike_panels(self, target: Target) -> dict[tuple[int, bool], list[Panel]]:
-        alike = defaultdict(list)
+    def _alike_panels(self, target: Target) -> dict[Tile, list[Panel]]:
+        alike, count = defaultdict(list), len(self.a_rows)
+        tiles = {}
         for panel in self.panels:
-            alike[ceil_div(panel.width, target.lanes), panel.width % target.lanes > 0].append(panel)
+            if panel.width not in tiles:
+                vectors = ceil_div(panel.width, target.lanes)
+                rows = tile_rows(target, count, vectors, self.is_even)
+                tiles[panel.width] = Tile(
+                    rows, vectors, panel.width % target.lanes > 0, self.is_even and count % rows == 0
+                )
+            alike[tiles[panel.width]].append(panel)
         return alike
 
-    def _shares(self, target: Target, vectors: int, panels: int, parts: int) -> Share:
+    def _sweep(self, target: Target, tile: Tile, parts: int) -> int:
+        most = _WALKED_DEPTH if self.walks_b else _PANEL_FLOATS // (tile.vectors * target.lanes)
+        return even_block(ceil_div(len(self.a_depth), parts), most)
+
+    def _task_shape(self, target: Target, tile: Tile, panels: int, parts: int) -> tuple[int, int]:
+        """The rows and the panels of one task."""
+        count, depth, width = len(self.a_rows), ceil_div(len(self.a_depth), parts), tile.vectors * target.lanes
+        row_cost = max(depth, 16) * tile.vectors * (_LANEWISE_COST if self.lanewise else 1)
+        room = target.task_size(row_cost * count * panels * parts, _TASK_MULTIPLIES) // row_cost
+        least = max(min(_LEAST_TILES * tile.rows, count * panels * parts // target.cores), tile.rows)
+        if self.walks_b:
+            return count, even_block(panels, min(_WALKED_COLUMNS // width, panels // target.cores))
+        if depth > self._sweep(target, tile, parts):
+            return even_block(count, min(max(room, least), MOST_KEPT_ROWS - tile.rows), tile.rows), 1
+        if self.is_even:
+            block = even_block(count, max(room, least), tile.rows)
+            return block, even_block(panels, room // block)
+        # Whole rows of the result suit memory best, and they reuse their part of a.
+        group = even_block(
+            panels, min(_cached_panels(target, width, depth), panels * count // tile.rows // target.cores)
+        )
+        return even_block(count, max(room // group, least // group), tile.rows), group
+
+    def _shares(self, target: Target, tile: Tile, panels: int, parts: int) -> Share:
         """A task's `part` is its block of rows, or with several `parts` of the depth, which of them it sums."""
         count, depth = len(self.a_rows), ceil_div(len(self.a_depth), parts)
-        rows, width = _tile_rows(target, count, vectors), vectors * target.lanes
-        room = _TASK_MULTIPLIES // (max(depth, 16) * vectors * (_LANEWISE_COST if self.lanewise else 1))
-        # Tasks in a row share their rows if all panels stay in cache, and otherwise their panel.
-        rows_first = panels * width * depth > target.cached_floats // 2
-        most = max(room if rows_first else room // panels, _LEAST_TILES * rows)
-        block = even_block(count, min(most, MOST_KEPT_ROWS - rows) if depth * width > _PANEL_FLOATS else most, rows)
-        group = even_block(panels, room // block)
+        block, group = self._task_shape(target, tile, panels, parts)
+        # Tasks in a row share their rows if all panels stay in cache, and otherwise their panels.
+        rows_first = panels > _cached_panels(target, tile.vectors * target.lanes, depth)
         counts = ceil_div(count, block), ceil_div(panels, group)
         part, *place = np.indices((parts, *(counts[::-1] if rows_first else counts)), np.int32).reshape(3, -1)
         row, panel = place[::-1] if rows_first else place
@@ -94,42 +128,52 @@ class Product:
 
     def row_blocks(self, target: Target) -> int:
         alike = self._alike_panels(target).items()
-        return max(self._shares(target, vectors, len(panels), 1).part.max() + 1 for (vectors, _), panels in alike)
+        return max(self._shares(target, tile, len(panels), 1).part.max() + 1 for tile, panels in alike)
 
     def launches(
         self, target: Target, parts: int = 1, part_size: int = 0, ending: Ending | None = None, first_part: int = 0
     ) -> list[Launch]:
         """The sums of several `parts` of the depth lie `part_size` apart. With `ending`, `c_rows` are row numbers."""
+        tables = [t if len(t) else offsets() for t in (self.c_rows, self.a_rows, self.a_depth, self.b_depth)]
+        options = {
+            "strides": tuple(int(table[-1]) // max(len(table) - 1, 1) for table in tables) if self.is_even else None,
+            "lanewise": self.lanewise,
+            "prefetches": len(self.a_rows) <= _FEW_ROWS and self.b.size > target.cached_floats and not self.lanewise,
+            "epilogue": ending and ending.listing,
+        }
         launches = []
-        for (vectors, ragged), panels in self._alike_panels(target).items():
-            share = self._shares(target, vectors, len(panels), parts)
+        for tile, panels in self._alike_panels(target).items():
+            share = self._shares(target, tile, len(panels), parts)
             part = share.part + first_part if ending else share.part * part_size * (parts > 1)
-            sweep = even_block(ceil_div(len(self.a_depth), parts), _PANEL_FLOATS // (vectors * target.lanes))
+            shares = np.column_stack(share._replace(part=part)).astype(np.int32)
             arguments = (
-                np.column_stack(share._replace(part=part)).astype(np.int32), np.array([*panels, panels[0]], np.int32),
-                sweep, self.c_rows, self.a, self.a_rows, self.a_depth,
-                self.b, self.b_depth if len(self.b_depth) else np.zeros(1, np.int32),
-                *(ending.arguments if ending else (self.c, int(self.adds))),
-            )  # fmt: skip
-            rows, epilogue = _tile_rows(target, len(self.a_rows), vectors), ending and ending.listing
-            options = {"rows": rows, "vectors": vectors, "ragged": ragged, "lanewise": self.lanewise}
-            launches.append(launch(multiply, len(part), *arguments, **options, epilogue=epilogue))
+                shares,
+                np.array([*panels, panels[0]], np.int32),
+                self._sweep(target, tile, parts),
+                self.a,
+                self.b,
+            )
+            outputs = ending.arguments if ending else (self.c, int(self.adds))
+            launches.append(launch(multiply, len(shares), *arguments, *tables, *outputs, tile=tile, **options))
         return launches
 
     def wanted_parts(self, target: Target) -> int:
         """A long sum with few results is divided, to give the threads work."""
-        alike = self._alike_panels(target).items()
-        tasks = sum(len(self._shares(target, vectors, len(panels), 1).part) for (vectors, _), panels in alike)
-        return max(min(_WANTED_TASKS // tasks, len(self.a_depth) // _LEAST_DEPTH), 1)
+        alike, depth = self._alike_panels(target).items(), len(self.a_depth)
+        blocks = sum(ceil_div(len(self.a_rows), _LEAST_TILES * tile.rows) * len(panels) for tile, panels in alike)
+        return max(min(8 * target.cores // blocks, depth // _LEAST_DEPTH), 1)
 
     def stages(self, target: Target, result: Result | None = None) -> Iterator[Stage]:
         """For a product that writes all of `c`."""
-        if (parts := self.wanted_parts(target)) == 1:
+        if (parts := self.wanted_parts(target)) > 1:
+            partial = Tensor.row_major((parts, self.c.size))
+            yield replace(self, c=partial.buffer).launches(target, parts, self.c.size)
+            yield from add_parts(target, self.c, partial)
+        elif self.walks_b:
+            yield self.launches(target)
+        else:
             yield from stages_of(target, [self], result)
             return
-        partial = Tensor.row_major((parts, self.c.size))
-        yield replace(self, c=partial.buffer).launches(target, parts, self.c.size)
-        yield from add_parts(target, self.c, partial)
         if result:
             yield from result.unfused_stages(target)
 

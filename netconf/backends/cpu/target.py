@@ -5,13 +5,21 @@ from typing import NamedTuple
 from llvmlite import binding
 from numba import config
 
+LEAST_CORES = 8  # so that up to this many threads, their number changes no bit of a result
+
 
 class Target(NamedTuple):
     cpu: str
     features: str
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # of a product's tile that is one, two, ... vectors wide
+    even_tile_rows: tuple[int, ...]  # likewise, where the rows need no address registers
     cached_floats: int  # what stays in a core's own cache from one task to the next
+    cores: int = LEAST_CORES  # that work is divided for
+
+    def task_size(self, total: float, most: int) -> int:
+        """One task's share of some work. `most` is long beside the cost of claiming a task, and an eighth of it will do."""
+        return int(min(max(total / (2 * self.cores), most / 8), most))
 
     @property
     def widest(self) -> int:
@@ -21,10 +29,10 @@ class Target(NamedTuple):
 
 # A tile's sums, one row of its right operand and one broadcast value must all fit in the registers.
 SHAPES = {
-    "AVX-512": (16, (10, 10, 8, 6), 2**17),
-    "AVX2": (8, (10, 6), 2**16),
-    "NEON": (4, (10, 10, 7, 5), 2**17),
-    "SSE": (4, (10, 5), 2**16),
+    "AVX-512": (16, (10, 10, 8, 6), (16, 12, 8, 6), 2**17),
+    "AVX2": (8, (10, 6), (12, 6), 2**16),
+    "NEON": (4, (10, 10, 7, 5), (16, 12, 6, 4), 2**17),
+    "SSE": (4, (10, 5), (12, 4), 2**16),
 }
 
 

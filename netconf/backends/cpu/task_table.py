@@ -53,6 +53,11 @@ class TaskTable:
         counts = np.array([work.tasks for work, *_ in works], np.int64)
         numbers = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
         self._tasks = np.column_stack([np.repeat(np.array(spans, np.int64).reshape(-1, 2), counts, axis=0), numbers])
+        # The launches of a stage take turns, so that they meet the same samples at the same time.
+        sizes = np.diff(self._bounds)
+        stage = np.repeat(np.arange(len(stages)), sizes)
+        progress = (numbers + 0.5) / np.repeat(counts, counts)
+        self._tasks = self._tasks[np.lexsort((progress, stage))]
         self._steps = np.array(steps, np.int64).reshape(-1, 6)
 
     def _words(self, launch: Launch, offsets: dict[Local, int]) -> np.ndarray:

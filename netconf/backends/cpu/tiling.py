@@ -18,7 +18,7 @@ from netconf.plan.tensor import MAX_ELEMENTS, Shape
 ABSENT = -(2**31)  # in place of the offset of a point that lies outside the image
 _MOST_PLANES = 96  # which also keeps the error within 1e-5 of the result's range
 # In vector multiplies: transforming one vector along one axis, storing it and reading it back, and fetching a weight.
-_AXIS_COST, _MOVING_COST, _WEIGHT_COST = 2.0, 6.0, 20.0
+_AXIS_COST, _MOVING_COST, _WEIGHT_COST = 2.0, 6.0, 12.0
 
 
 class Tiles(NamedTuple):
@@ -27,6 +27,8 @@ class Tiles(NamedTuple):
     starts: np.ndarray
     patterns: np.ndarray
     points: np.ndarray
+    ahead: np.ndarray  # the first of the pixels that each tile fetches, for those a row of tiles later
+    fetched: int
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ class Tiling:
             steps, present = offsets(steps * length, (side, d)), np.kron(present, kinds)
         points = np.where(np.vstack([present, np.zeros(len(steps), bool)]), steps, ABSENT).astype(np.int32)
         spare = (0, count - len(starts))
-        return Tiles(np.pad(starts, spare), np.pad(patterns, spare, constant_values=len(present)) * len(steps), points)
+        patterns = np.pad(patterns, spare, constant_values=len(present)) * len(steps)
+        row = len(_corners(self.extent[-1], self.size[-1], self.dilation[-1])) if len(image) > 1 else 0
+        ahead = (np.arange(count) + int(1.5 * row) + 2) * (self.batch * math.prod(image)) // len(starts)
+        return Tiles(np.pad(starts, spare), patterns, points, ahead.astype(np.int32), math.prod(self.size))
 
 
 @functools.lru_cache(256)
@@ -100,6 +105,7 @@ def choose_tiling(target: Target, op: Convolution) -> Tiling | None:
     sizes = ([n + 1 - k for n in PRODUCT_COUNTS if n > k > 1 or n == k == 1] for k in kernel)
     tilings = [Tiling(out.shape[0], out.shape[2:], size, kernel, dilation) for size in itertools.product(*sizes)]
     fitting = [each for each in tilings if each.planes <= min(_MOST_PLANES, MAX_ELEMENTS // (32 * pair_vectors))]
-    direct = math.prod(kernel) * pair_vectors * (out.size // out.shape[1] + _WEIGHT_COST)
+    turned_vectors = op.groups * columns * ceil_div(depth, target.lanes) if op.result == "w" else pair_vectors
+    direct = math.prod(kernel) * min(pair_vectors, turned_vectors) * (out.size // out.shape[1] + _WEIGHT_COST)
     best = min(fitting, key=cost, default=None)
     return best if best and cost(best) < 0.85 * direct else None

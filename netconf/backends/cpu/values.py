@@ -182,5 +182,5 @@ class Pointer:
             call(self.builder, name, ir.VoidType(), value.ir, self.ir, mask.ir)
 
     def prefetch(self) -> None:
-        """Into the second-level cache. Any address will do."""
-        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(2), I32(1))
+        """Any address will do."""
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(3), I32(1))

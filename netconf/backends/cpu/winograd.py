@@ -25,8 +25,8 @@ from netconf.plan.ops import Convolution
 from netconf.plan.tensor import Buffer, Tensor
 
 _TASK_FLOATS = 2**14  # that one task of a transform writes
-_SHARED_FLOATS, _LEAST_SHARED_TILES = 2**21, 128  # in the planes of a block that the threads share
-_LEAST_CHAINED_TILES, _LEAST_CHAINS, _MOST_PARTS = 24, 16, 64
+_SHARED_FLOATS_PER_CORE, _LEAST_SHARED_TILES = 2**16, 72  # in the planes of a block that the threads share
+_LEAST_CHAINED_TILES = 24
 
 
 class _Planes(NamedTuple):
@@ -45,6 +45,10 @@ def _planes(target: Target, count: int, rows: int, columns: int, kind: type[Buff
     return _Planes(kind(count * step), vectors * target.lanes, step)
 
 
+def _items_in_a_task(target: Target, count: int, floats: int) -> int:
+    return even_block(count, target.task_size(count * floats, _TASK_FLOATS) // floats)
+
+
 @dataclass(frozen=True)
 class _Blocks:
     """The tiles in `count` blocks of `size`; the last few tiles may be empty."""
@@ -52,6 +56,7 @@ class _Blocks:
     count: int
     size: int
     chained: bool
+    target: Target
 
     @property
     def scratch(self) -> type[Buffer]:
@@ -62,7 +67,7 @@ class _Blocks:
         return self.count * self.size
 
     def task_size(self, planes: int, channels: int) -> int:
-        return self.size if self.chained else even_block(self.size, _TASK_FLOATS // (planes * channels))
+        return self.size if self.chained else _items_in_a_task(self.target, self.size, planes * channels)
 
     def launch(
         self, kernel: Callable[..., None], numbers: range, tiles: Tiles, channels: int, planes: _Planes,
@@ -71,7 +76,7 @@ class _Blocks:
         """A transform of the blocks with these numbers. In a chain, each is one task."""
         chosen = slice(numbers.start * self.size, numbers.stop * self.size)
         places = offsets((len(numbers), 0), (self.size, planes.pitch))
-        table = np.column_stack([tiles.starts[chosen], tiles.patterns[chosen], places])
+        table = np.column_stack([tiles.starts[chosen], tiles.patterns[chosen], places, tiles.ahead[chosen]])
         block = self.task_size(planes.buffer.size // planes.step, channels)
         common = table, block, len(table), channels, planes.buffer, planes.step, tiles.points
         return launch(kernel, ceil_div(len(table), block), *common, *arguments, **options)
@@ -82,16 +87,28 @@ class _Blocks:
         channels = image.shape[1]
         points = np.where(tiles.points < 0, tiles.points, tiles.points * channels + image.offset)
         tiles = tiles._replace(points=points)
-        return self.launch(tiles_to_planes, numbers, tiles, channels, planes, image.buffer, matrices=tuple(matrices))
+        return self.launch(
+            tiles_to_planes,
+            numbers,
+            tiles,
+            channels,
+            planes,
+            image.buffer,
+            matrices=tuple(matrices),
+            fetched=tiles.fetched,
+        )
 
 
 def _blocks(target: Target, tiling: Tiling, op: Convolution, can_chain: bool = True) -> _Blocks:
-    tile_floats, rows = tiling.planes * (op.x.shape[1] + op.y.shape[1] + 2 * target.lanes), 30
-    size = max(target.cached_floats // tile_floats // rows * rows, _LEAST_CHAINED_TILES)
-    chained = can_chain and size * tile_floats <= 2 * target.cached_floats and tiling.count >= _LEAST_CHAINS * size
+    tile_floats = tiling.planes * sum(ceil_div(each.shape[1], target.lanes) for each in (op.x, op.y)) * target.lanes
+    columns = op.w.shape[0] // op.groups if op.result == "y" else op.w.shape[1]
+    rows = target.even_tile_rows[ceil_div(min(columns, target.widest), target.lanes) - 1]
+    size = min(target.cached_floats // 2 // tile_floats, tiling.count // (2 * target.cores))
+    size = ceil_div(max(size, _LEAST_CHAINED_TILES), rows) * rows
+    chained = can_chain and size * tile_floats <= 2 * target.cached_floats and tiling.count >= target.cores * size
     if not chained:
-        size = even_block(tiling.count, max(_SHARED_FLOATS // tile_floats, _LEAST_SHARED_TILES))
-    return _Blocks(ceil_div(tiling.count, size), size, chained)
+        size = even_block(tiling.count, max(_SHARED_FLOATS_PER_CORE * target.cores // tile_floats, _LEAST_SHARED_TILES))
+    return _Blocks(ceil_div(tiling.count, size), size, chained, target)
 
 
 def _whole(launches: Sequence[Launch]) -> list[Step]:
@@ -104,7 +121,7 @@ def _convert(
 ) -> Launch:  # fmt: skip
     """Each side is a buffer, where each run starts in it, and the step between its planes."""
     table = np.column_stack([out[1], source[1]])
-    block = block or even_block(len(table), _TASK_FLOATS // (length * math.prod(map(len, matrices))))
+    block = block or _items_in_a_task(target, len(table), length * math.prod(map(len, matrices)))
     arguments = table, block, len(table), length, out[0], out[2], source[0], source[2]
     ragged = length % target.lanes > 0
     return launch(convert_planes, ceil_div(len(table), block), *arguments, matrices=tuple(matrices), ragged=ragged)
@@ -140,9 +157,15 @@ def correlate(target: Target, op: Convolution, tiling: Tiling, packed: Packed, r
                 for plane in range(tiling.planes)
                 for i, (a, _, c, used) in enumerate(panels)
             ],
+            is_even=True,
         ).launches(target)  # fmt: skip
         there = blocks.to_planes(numbers, source, inputs, x, from_inputs)
-        options = {"matrices": to_outputs, "ragged": columns % target.lanes > 0, "epilogue": ending.listing}
+        options = {
+            "matrices": to_outputs,
+            "ragged": columns % target.lanes > 0,
+            "epilogue": ending.listing,
+            "fetched": outputs.fetched,
+        }
         back = blocks.launch(planes_to_tiles, numbers, outputs, columns, y, *ending.arguments, **options)
         if blocks.chained:
             yield [Chain(blocks.count, [*there.steps, *_whole(products), *back.steps])]
@@ -156,8 +179,8 @@ def weight_gradient(target: Target, op: Convolution, tiling: Tiling) -> Iterator
     filters, channels, taps = op.w.shape[0], op.w.shape[1], math.prod(op.window.kernel)
     from_inputs, from_weights, to_outputs = zip(*tiling.filters)
     blocks = _blocks(target, tiling, op, can_chain=tiling.planes * filters * channels <= 2 * target.cached_floats)
-    length = ceil_div(blocks.count, _MOST_PARTS) if blocks.chained else blocks.count
-    length = max(length, min(ceil_div(2 * channels, blocks.size), blocks.count // _LEAST_CHAINS))
+    length = ceil_div(blocks.count, 4 * target.cores) if blocks.chained else blocks.count
+    length = max(length, min(ceil_div(2 * channels, blocks.size), blocks.count // target.cores))
     parts = ceil_div(blocks.count, length)
     blocks = replace(blocks, count=parts * length)
     inputs, outputs = tiling.inputs(blocks.tiles, op.x.shape[2:], op.window.pad), tiling.outputs(blocks.tiles)
@@ -175,6 +198,7 @@ def weight_gradient(target: Target, op: Convolution, tiling: Tiling) -> Iterator
                 plane * sums.step + g * rows * sums.pitch,
             )
         ],
+        is_even=True,
     )  # fmt: skip
     starting, adding = product.launches(target), replace(product, adds=True).launches(target)
 

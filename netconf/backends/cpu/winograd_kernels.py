@@ -30,13 +30,15 @@ def _from_planes(k: Builder, first: Pointer, step: Value, matrices: Sequence[Mat
 
 def tiles_to_planes(
     k: Builder, task: Value, table: Pointer, block: Value, count: Value, channels: Value,
-    planes: Pointer, step: Value, points: Pointer, image: Pointer, *, matrices: tuple[Matrix, ...],
+    planes: Pointer, step: Value, points: Pointer, image: Pointer, *, matrices: tuple[Matrix, ...], fetched: int,
 ) -> None:  # fmt: skip
     """An item is a tile's start and pattern, and its place in a plane. Rows of planes are padded to whole vectors."""
     zeros = k.array(k.lanes)
     zeros.store(k.zeros())
-    for start, pattern, place in _items(k, task, table, block, count, 3):
+    for start, pattern, place, ahead in _items(k, task, table, block, count, 4):
         for c in k.range(0, channels, k.lanes):
+            for i in range(fetched):
+                (image + ahead * channels + c * fetched + i * k.lanes).prefetch()
             corner, values = image + start * channels + c, []
             for i in range(_size_before(matrices)):
                 offset = points[pattern + i]
@@ -48,7 +50,7 @@ def tiles_to_planes(
 def planes_to_tiles(
     k: Builder, task: Value, table: Pointer, block: Value, count: Value, channels: Value,
     planes: Pointer, step: Value, points: Pointer, *outputs: Any,
-    matrices: tuple[Matrix, ...], ragged: bool, epilogue: Listing,
+    matrices: tuple[Matrix, ...], ragged: bool, epilogue: Listing, fetched: int,
 ) -> None:  # fmt: skip
     """The items are as above, and the epilogue does the storing."""
     finisher, size = Finisher(k, epilogue, outputs, task), math.prod(map(len, matrices))
@@ -59,8 +61,9 @@ def planes_to_tiles(
             with k.when(points[pattern + i] > ABSENT):
                 yield start + points[pattern + i], (kept + i * k.lanes).load(k.lanes)
 
-    for start, pattern, place in _items(k, task, table, block, count, 3):
+    for start, pattern, place, ahead in _items(k, task, table, block, count, 4):
         for c in k.range(0, channels, k.lanes):
+            finisher.prefetch((ahead + i for i in k.range(0, fetched)), [c])
             for i, value in enumerate(_from_planes(k, planes + place + c, step, matrices)):
                 (kept + i * k.lanes).store(value)
             finisher.finish(c, k.first_lanes(channels - c) if ragged else None, results(start, pattern))
