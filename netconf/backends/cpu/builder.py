@@ -53,7 +53,7 @@ class Builder:
         return self.lane_numbers() < count
 
     def apart(self, emit: Callable[..., None], *arguments: Value | Pointer) -> None:
-        """Calls `emit(builder, *arguments)` as a function of its own, so none of its values take the caller's registers."""
+        """Calls `emit(builder, *arguments)` as a function of its own, whose values take no registers here."""
         module = self._builder.module
         kind = ir.FunctionType(ir.VoidType(), [each.ir.type for each in arguments])
         function = ir.Function(module, kind, module.get_unique_name("part"))

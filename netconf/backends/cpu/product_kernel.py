@@ -84,7 +84,7 @@ def multiply(
                         (fetched + b_step(d)).prefetch()
                     _accumulate(k, sums, [each + a_step(d) for each in left], b + panel.b + b_step(d), lanewise)
 
-                if not finisher:
+                if not epilogue:
                     mask = k.first_lanes(panel.width - (width - k.lanes)) if tile.ragged else None
                     _store(k, sums, [c + panel.c + c_row(i) for i in indices], first < start + adds, mask)
                     continue

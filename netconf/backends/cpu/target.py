@@ -18,7 +18,7 @@ class Target(NamedTuple):
     cores: int = LEAST_CORES  # that work is divided for
 
     def task_size(self, total: float, most: int) -> int:
-        """One task's share of some work. `most` is long beside the cost of claiming a task, and an eighth of it will do."""
+        """One task's share of some work. `most` dwarfs the cost of claiming a task; an eighth of it will do."""
         return int(min(max(total / (2 * self.cores), most / 8), most))
 
     @property
