@@ -28,10 +28,12 @@ def job_for_this_process(ranks: int | None, options: Mapping[str, Any]) -> "Open
     """If the job is for several ranks, this runs them and ends the command."""
     from netconf.api.opening import open_job
     from netconf.backends.cuda.libraries import has_driver
-    from netconf.cluster.launch import has_mpi, launched_ranks, start_ranks
+    from netconf.cluster.launch import has_mpi, launched_ranks
+    from netconf.cluster.parent import start_ranks
     from netconf.cluster.topology import ranks_asked
 
-    if launched := launched_ranks():
+    launched = launched_ranks()
+    if launched > 1 or (launched and ranks is None):  # a lone task, such as a shell under srun, may start ranks
         if ranks not in (None, launched):
             raise InputError(f"--ranks: expected the {launched} that the launcher has started, found {ranks}")
         return options["path"]
@@ -48,9 +50,10 @@ def job_for_this_process(ranks: int | None, options: Mapping[str, Any]) -> "Open
 @contextmanager
 def outcome_of_ranks(as_json: bool) -> Iterator[dict[str, Any]]:
     """Like `outcome`. Of several ranks, only the first speaks."""
-    from netconf.cluster.launch import Parent, launched_ranks
+    from netconf.cluster.launch import launched_ranks
+    from netconf.cluster.parent import Parent
 
-    parent = Parent()
+    parent, speaks = Parent(), True
     try:
         with outcome(as_json) as result:
             if launched_ranks() > 1:
@@ -60,15 +63,15 @@ def outcome_of_ranks(as_json: bool) -> Iterator[dict[str, Any]]:
                 def last_words(failure: Failure) -> None:
                     say_last_words(failure)
                     if as_json:
-                        click.echo(json.dumps({"error": "\n".join(failure.problems)}))
+                        click.echo(json.dumps({"error": "\n".join(failure.problems)}), file=sys.__stdout__)
                     parent.tell(failure.status)
 
                 (world := join_world()).watchdog.last_words = last_words
-                if world.rank:
+                parent.connect()
+                if not (speaks := world.rank == 0):
                     sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-                else:
-                    parent.connect()
             yield result
     except click.exceptions.Exit as end:
-        parent.tell(end.exit_code)
+        if speaks:
+            parent.tell(end.exit_code)
         raise

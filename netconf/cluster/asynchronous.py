@@ -36,7 +36,9 @@ class AsynchronousLearner(TeamLearner):
         self._server: Server | None = None
         self._is_serving, self._updates_read = False, 0
         self._gathered_step: int | None = None
+        self._furthest_step: int | None = None
         self._staleness: list[int] = []
+        self.lag = 0  # of the last group behind the first, when they finished
 
     def _own_tensors(self) -> list[tuple[int, slice, Tensor]]:
         """This worker's pieces, each with its place in a server's table."""
@@ -54,7 +56,7 @@ class AsynchronousLearner(TeamLearner):
             copy, sync_freq = Copy(self, self._places, table, self._host), self.graph.job.cluster.sync_freq
             self._server = Server(copy, self._post, self._topology, self._group, sync_freq)
             self._server.start(self._world.watchdog.report)
-        self._is_serving, self._updates_read = True, 0
+        self._is_serving, self._updates_read, self._furthest_step = True, 0, None
 
     def advance(self, feed: Mapping[str, np.ndarray]) -> None:
         if not self._is_serving:
@@ -85,18 +87,26 @@ class AsynchronousLearner(TeamLearner):
             row.sums["staleness"] = updates, 1
         return rows
 
+    def furthest_step(self) -> int:
+        """Of the steps at which the groups first call this. Each does so when it is asked to stop, or has finished."""
+        if self._furthest_step is None:
+            self._furthest_step = max(self._world.gather(self.step))
+        return self._furthest_step
+
     def finish(self) -> None:
         """Waits for all groups, and brings the server groups' copies together. Then the servers end."""
         if not self._is_serving:
             return
+        self.furthest_step()
         for _ in range(2):  # the masters get every change, and then pass them all on
             self._world.meet()
             if self._server:
                 self._server.reconcile()
-        self._world.meet()
+        steps = self._world.gather(self.step)
+        self.lag = max(steps) - min(steps)
         if self._server:
             self._server.close()
-        self._is_serving = False
+        self._is_serving, self._gathered_step = False, None
 
     def gather_values(self) -> None:
         """For the first group, whose ranks hold its server. After its last step, it waits for the other groups."""

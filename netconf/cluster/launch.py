@@ -1,25 +1,27 @@
-"""Starting ranks on this machine, and noticing that a launcher has started this one. It does not import MPI."""
+"""Finding MPI, and noticing that a launcher has started this process. It does not import MPI."""
 
 import importlib.util
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 import sysconfig
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from netconf.config.errors import InputError, RunError
-from netconf.train.signals import Interrupted, StopRequest
+from netconf.config.errors import InputError
 
 INSTALL = 'pip install ".[mpi]" in netconf\'s folder'
+RESUME = "--resume continues from the last checkpoint"
 _RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # MPICH's, Open MPI's and srun's
-_HANDLES = "NETCONF_PARENT"  # the starting process's socket, standard output and standard error
-_POLL_SECONDS = 0.05
-_SHOW_CURSOR = "\x1b[?25h"
+_START_TIMEOUT, _DEFAULT_START_SECONDS = "NETCONF_START_TIMEOUT", "120"
+_ALARM = """
+import os, select, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+if not select.select([sys.stdin], [], [], int(sys.argv[1]))[0]:
+    print(sys.argv[2], file=sys.stderr, flush=True)
+    os.kill(os.getppid(), signal.SIGKILL)
+"""
 
 
 def launched_ranks() -> int:
@@ -39,67 +41,16 @@ def no_mpi(what: str) -> InputError:
     return InputError(f"{what} needs MPI, which is not installed; run {INSTALL}")
 
 
-def start_ranks(count: int, arguments: Sequence[str]) -> int:
-    """Runs netconf with `arguments` on each, and gives its exit status. The first rank writes to our own streams."""
-    if not has_mpi():
-        raise no_mpi(f"a run on {count} ranks")
-    ours, theirs = socket.socketpair()
-    handles = [theirs.detach(), *(os.dup(stream) for stream in (1, 2))]
-    command = [str(mpiexec()), "-n", str(count), sys.executable, "-P", "-m", "netconf", *arguments]
-    environment = os.environ | {_HANDLES: ",".join(map(str, handles)), "PYTHONPATH": os.pathsep.join(sys.path)}
-    with ours, StopRequest() as stop:
-        # In a session of its own, it gets Ctrl-C once, from us. It takes a second one as an order to kill.
-        launcher = subprocess.Popen(
-            command,
-            env=environment,
-            pass_fds=handles,
-            start_new_session=True,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-        )
-        for handle in handles:
-            os.close(handle)
-        try:
-            while launcher.poll() is None:
-                stop.check()
-                with suppress(subprocess.TimeoutExpired):
-                    launcher.wait(_POLL_SECONDS)
-        except Interrupted as request:
-            launcher.send_signal(request.signal_number)
-            launcher.wait()
-        if launcher.returncode and sys.stderr.isatty():  # the progress bar may have had no time to
-            print(_SHOW_CURSOR, end="", file=sys.stderr, flush=True)
-        if status := ours.recv(1):
-            return status[0]
-        stop.check()
-    raise RunError(
-        f"a rank was killed or crashed (mpiexec ended with status {launcher.returncode}), so all were stopped; "
-        "--resume continues from the last checkpoint"
-    )
+@contextmanager
+def start_deadline() -> Iterator[None]:
+    """Surrounds MPI's start, which waits for ever for a rank that has failed. A killed rank ends the launcher.
 
-
-class Parent:
-    """The first rank's link with the process that ran `start_ranks`, if one did."""
-
-    def __init__(self) -> None:
-        self._link: socket.socket | None = None
-
-    def connect(self) -> None:
-        if handles := os.environ.pop(_HANDLES, None):
-            link, *streams = map(int, handles.split(","))
-            self._link = socket.socket(fileno=link)
-            for number, stream in enumerate(streams, 1):
-                os.dup2(stream, number)
-            threading.Thread(target=self._stop_if_orphaned, args=[self._link], daemon=True).start()
-
-    @staticmethod
-    def _stop_if_orphaned(link: socket.socket) -> None:
-        with suppress(OSError):
-            link.recv(1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    def tell(self, status: int) -> None:
-        """That the user has been told how the run ended."""
-        if self._link:
-            with suppress(OSError):
-                self._link.send(bytes([status]))
+    No thread can run meanwhile, so the alarm is a process, which ends when its input is closed.
+    """
+    seconds = os.environ.get(_START_TIMEOUT, _DEFAULT_START_SECONDS)
+    if not (seconds.isdecimal() and 1 <= int(seconds) <= 86400):
+        raise InputError(f"{_START_TIMEOUT}: expected whole seconds from 1 to 86400, found {seconds!r}")
+    text = f"error: not all {launched_ranks()} ranks had started MPI after {seconds} s"
+    text += f"; if none has failed, set {_START_TIMEOUT} to more seconds"
+    with subprocess.Popen([sys.executable, "-I", "-S", "-c", _ALARM, seconds, text], stdin=subprocess.PIPE):
+        yield

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from netconf.cluster.launch import launched_ranks, no_mpi
+from netconf.cluster.launch import launched_ranks, no_mpi, start_deadline
 from netconf.plan.team import Pattern, Team
 
 os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")  # the watchdog has said why
 try:
-    from mpi4py import MPI
+    with start_deadline():
+        from mpi4py import MPI
 except (ImportError, RuntimeError):  # the second if mpi4py finds no library
     raise no_mpi(f"a run on {launched_ranks()} ranks") from None
 

@@ -1,10 +1,10 @@
 """The role of one rank among several."""
 
+import logging
 import signal
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from types import FrameType
 
 from netconf.backends.backend import Backend
 from netconf.backends.reference.backend import ReferenceBackend
@@ -12,30 +12,16 @@ from netconf.cluster.asynchronous import AsynchronousLearner
 from netconf.cluster.evaluator import TeamEvaluator
 from netconf.cluster.learner import TeamLearner
 from netconf.cluster.role import Role
+from netconf.cluster.stopping import GroupsStop, TeamStop
 from netconf.cluster.topology import Topology
-from netconf.cluster.watchdog import Watchdog
 from netconf.cluster.world import join_world
 from netconf.config.job import Job
 from netconf.net.graph import Graph
-from netconf.plan.team import Team
 from netconf.train.evaluator import Evaluator
 from netconf.train.learner import Learner
 from netconf.train.signals import Interrupted, StopRequest
 
-
-class _TeamStop(StopRequest):
-    """A signal to any rank stops each team, with all its workers at the same step."""
-
-    def __init__(self, watchdog: Watchdog, team: Team) -> None:
-        super().__init__()
-        self._watchdog, self._team = watchdog, team
-
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._watchdog.stop_signal = self._watchdog.stop_signal or number
-
-    def check(self) -> None:
-        if number := self._team.largest(self._watchdog.stop_signal):
-            raise Interrupted(number)
+_log = logging.getLogger(__name__)
 
 
 def _host_for_server(backend: Backend) -> Backend:
@@ -62,6 +48,7 @@ class Rank(Role):
         self.workers = self._topology.workers
         group = self._world.rank // self.workers
         self._team, self.evaluates = self._world.part(group), group == 0
+        self._stop = TeamStop(self.watchdog, self._team)
 
     def learner(self, graph: Graph) -> Learner:
         if self._topology.groups == 1:
@@ -69,7 +56,7 @@ class Rank(Role):
         return AsynchronousLearner(graph, self._team, self._world, self._topology, _host_for_server(graph.backend))
 
     def evaluator(self, graph: Graph, name: str | None = None) -> Evaluator:
-        return TeamEvaluator(graph, name, self._team, lambda: self.watchdog.stop_signal)
+        return TeamEvaluator(graph, name, self._team, lambda: self._stop.urgent_signal())
 
     def _check_same_start(self, learner: Learner, evaluators: Sequence[Evaluator]) -> None:
         facts: dict[str, object] = {"steps to start from": learner.step}
@@ -87,7 +74,9 @@ class Rank(Role):
     def running(self, learner: Learner, evaluators: Sequence[Evaluator]) -> Iterator[StopRequest]:
         """Every rank leaves it as the first does: finished, or interrupted."""
         self.watchdog.stop_signal = ending = 0
-        with _TeamStop(self.watchdog, self._team) as stop:
+        if isinstance(learner, AsynchronousLearner):
+            self._stop = GroupsStop(self.watchdog, learner)
+        with self._stop as stop:
             self._check_same_start(learner, evaluators)
             if isinstance(learner, AsynchronousLearner):
                 learner.start_serving()
@@ -99,6 +88,8 @@ class Rank(Role):
                 if self.leads and learner.step < learner.graph.job.train_steps:  # it may have stopped early
                     self.watchdog.stop_signal = ending or signal.SIGTERM
                 learner.finish()
+                if self.leads and ending and learner.lag:
+                    _log.info("The worker groups were still %d steps apart; all resume from this one.", learner.lag)
             if ending := self._world.gather(ending)[0]:
                 raise Interrupted(ending)
 

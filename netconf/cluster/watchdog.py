@@ -16,12 +16,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn
 
+from netconf.cluster.launch import RESUME
 from netconf.cluster.mpi import MPI
 from netconf.config.errors import Error, InputError, RunError
 from netconf.train.signals import Interrupted
 
 _POLL_SECONDS, _BEAT_SECONDS = 0.05, 0.5
 _GRACE_SECONDS = 3  # for the others to meet the same fault
+_TURN_SECONDS = 1  # for rank 1 to tell of the first rank's silence, so that the others need not
 _FLUSH_SECONDS = 0.2  # for the launcher to pass a message on
 
 
@@ -169,9 +171,9 @@ class Watchdog:
                 self._abort(verdict)
         for peer in self._silences:
             self._silences[peer] = silence = (self._silences[peer] + seconds) * bool(self._guards)
-            if silence > self.timeout:
+            if silence > self.timeout + _TURN_SECONDS * (self._rank > 1):
                 text = f"no word from rank {peer} for {self.timeout:g} s: it has ended, or the link to it is down"
-                self._abort(Failure(1, [f"{text}; --resume continues from the last checkpoint"]).on_rank(self._rank))
+                self._abort(Failure(1, [f"{text}; {RESUME}"]).on_rank(self._rank))
 
     def _abort(self, failure: Failure) -> NoReturn:
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """`netconf train` on real ranks. Each test starts processes, so there are few."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -71,8 +72,9 @@ def assert_same_checkpoints(found, expected):
 
 
 def under_way(*options):
-    """An endless run that has saved once, and its ranks."""
-    process = start(*TRAIN, "--ranks=2", "--steps=1000000", "--set=checkpoint_freq=1000000", *options)
+    """An endless run that has saved once, and its two ranks."""
+    endless = "--steps=1000000", "--set=checkpoint_freq=1000000"
+    process = start(*TRAIN, "--set=cluster.nworkers_per_group=2", *endless, *options)
     while not Path("runs/001/step-0.safetensors").exists():
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.05)
@@ -80,11 +82,12 @@ def under_way(*options):
     return process, sorted(ranks, key=lambda each: each.environ()["PMI_RANK"])
 
 
+@pytest.mark.usefixtures("_in_a_slurm_shell")
 def test_three_ranks_resume_one_process_and_end_as_it_does():
-    settings = "test_freq=7", "cluster.nworkers_per_group=3", "tensorboard.detail=CURVES"
+    settings = "test_freq=7", "tensorboard.detail=CURVES"
     expected = alone(*settings, workspace="unbroken")
     alone(*settings, "train_steps=5")
-    found, said = ended(start(*TRAIN, "--resume", *(f"--set={each}" for each in settings)))
+    found, said = ended(start(*TRAIN, "--resume", "--ranks=3", *(f"--set={each}" for each in settings)))
     assert_same_checkpoints(found, expected)
     assert found["train"] == pytest.approx(expected["train"]) and found["test"] == pytest.approx(expected["test"])
     assert said.count("Cluster: 3 ranks, synchronous.") == said.count("Split by features: 'scores'") == 1
@@ -102,13 +105,32 @@ def test_a_signal_stops_all_ranks_at_one_step():
 def test_a_killed_rank_ends_the_run():
     process, ranks = under_way()
     ranks[1].kill()
-    assert "a rank was killed" in ended(process, 1)[0]["error"]
+    assert "a rank was killed by SIGKILL" in ended(process, 1)[0]["error"]
 
 
-def test_a_silent_rank_ends_the_run():
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_silent_rank_ends_the_run(rank):
     process, ranks = under_way("--set=cluster.timeout=2")
-    ranks[1].suspend()
-    assert ended(process, 1)[1].count("no word from rank 1 for 2 s") == 1
+    ranks[rank].suspend()
+    found, said = ended(process, 1)
+    assert f"no word from rank {rank} for 2 s" in found["error"] and said.count("error: ") == 1
+
+
+def test_a_rank_that_never_starts_mpi_ends_the_run(monkeypatch):
+    monkeypatch.setenv("NETCONF_START_TIMEOUT", "1")
+    process = start(launch.mpiexec(), "-n", "1", *TRAIN, ":", "-n", "1", "false")
+    _, said = process.communicate(timeout=120)
+    assert process.returncode and said.count("not all 2 ranks had started MPI after 1 s") == 1
+
+
+@pytest.fixture
+def _in_a_slurm_shell(tmp_path, monkeypatch):
+    """One task, in which `srun` fails."""
+    (tmp_path / "srun").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for name in ("JOBID", "NNODES", "TASKS_PER_NODE", "STEP_NUM_TASKS"):
+        monkeypatch.setenv(f"SLURM_{name}", "1")
+    monkeypatch.setenv("SLURM_NODELIST", "localhost")
 
 
 def with_rank_1_in(folder):
@@ -128,16 +150,32 @@ def test_an_error_on_one_rank_ends_all_with_its_message(tmp_path):
     assert said.count("error: ") == 1 and found["error"].startswith("rank 1: ") and "job" in found["error"]
 
 
-@pytest.mark.parametrize(("ranks", "server_groups"), [(4, 1), (2, 2)])
-def test_every_update_of_every_group_counts_once(ranks, server_groups):
-    """The gradient is 1 whatever the weights, so the timing cannot change the result."""
-    cluster = f"cluster {{ nworker_groups: 2 nserver_groups: {server_groups} sync_freq: 3 }}"
+def write_counting_job(server_groups):
+    """Each update takes 0.5 from every weight, so the timing cannot change the result."""
+    cluster = f'cluster {{ nworker_groups: 2 nserver_groups: {server_groups} sync_freq: 3 workspace: "runs" }}'
     settings = f"train_steps: 20 disp_freq: 20 disp_after: 19 updater {{ learning_rate {{ base_lr: 0.5 }} }} {cluster}"
     weights = layer("weights", "kParameter", conf="parameter_conf { shape: [7, 3] } loss_weight: 1")
     Path("job").write_text(job(weights, settings=settings))
+
+
+def updates_in(summary):
+    return np.unique(load_file(summary["checkpoint"])["weights.weight"] / -0.5).item()
+
+
+@pytest.mark.parametrize(("ranks", "server_groups"), [(4, 1), (2, 2)])
+def test_every_update_of_every_group_counts_once(ranks, server_groups):
+    write_counting_job(server_groups)
     found, _ = ended(start(*TRAIN, f"--ranks={ranks}"))
-    assert (load_file(found["checkpoint"])["weights.weight"] == -0.5 * 2 * 20).all()
+    assert updates_in(found) == 2 * 20
     assert 0 <= found["train"]["staleness"] <= 1  # the other group makes one update for each of the first's
+
+
+def test_a_signal_stops_all_groups_at_one_step_and_saves_all_their_updates():
+    write_counting_job(server_groups=2)
+    process, ranks = under_way("--set=cluster.nworkers_per_group=1")
+    ranks[1].terminate()
+    found, _ = ended(process, 143)
+    assert updates_in(found) == 2 * found["step"] > 0
 
 
 def test_without_mpi_a_synchronous_job_runs_alone_and_an_asynchronous_one_says_what_to_install(monkeypatch, capsys):
