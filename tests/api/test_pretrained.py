@@ -18,6 +18,8 @@ import netconf
 from netconf.api.hub import fetch
 from netconf.api.models import model_path
 from netconf.cli.main import main
+from netconf.config.job import load_job
+from netconf.train.rates import rate_schedule
 from tests.jobs import input_layer, open_net, problems_of, write_net
 
 LINEAR = input_layer("x", 1, 3) + 'layer { name: "a.0" type: kInnerProduct innerproduct_conf { num_output: 2 } }'
@@ -41,6 +43,11 @@ def test_a_bundled_resnet_gives_pytorchs_scores(model):
     found = open_net(model_path(model)).forward({"data": images})["fc"]
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
     assert len(model_path(model).read_text().splitlines()) < 100
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
+def test_a_bundled_resnets_rate_needs_no_data(model):
+    assert rate_schedule(load_job(model_path(model)).conf)(1000) == 0.0001
 
 
 def test_chelsea_is_an_egyptian_cat():
