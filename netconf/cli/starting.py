@@ -10,6 +10,7 @@ import click
 
 from netconf.cli.options import force_option, json_option, python_option
 from netconf.cli.outcome import outcome
+from netconf.report.notes import format_text
 
 _label_option = click.option(
     "--label", "labels", multiple=True, metavar="COLUMN", help="A table's label column, by name or number from 1."
@@ -58,7 +59,7 @@ def init(model: str | None, path: str | None, output: str, force: bool, as_json:
             result["models"] = bundled_models()
             text = "\n".join(f"{name:14}{summary}" for name, summary in result["models"].items())
         if not as_json:
-            click.echo(text)
+            click.echo(format_text(text))
 
 
 @click.group()
@@ -116,7 +117,8 @@ def mean(source: str, output: str | None, size: int | None, force: bool, as_json
 
         result |= write_mean(source, Path(output) if output else None, size, force)
         if not as_json:
-            click.echo(f"mean_value: {result['mean']} std_value: {result['std']}" + f"\nWrote {output}" * bool(output))
+            wrote = format_text(f"\nWrote {output}") if output else ""
+            click.echo(f"mean_value: {result['mean']} std_value: {result['std']}{wrote}")
 
 
 @contextmanager

@@ -1,16 +1,27 @@
-"""The text of `netconf data info`."""
+"""What `netconf data info` and `netconf init --data` say of some data."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from netconf.config.tree import printable
+from netconf.config.tree import printable, quote
 from netconf.data.stored import shape_text
+from netconf.data.table_columns import NUMBER, TEXT
 
 _MOST_ROWS = 40
 
 
 def facts_text(phases: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n\n".join("\n".join(_lines(phase, facts)) for phase, facts in phases.items())
+
+
+def inputs_text(fitted: Mapping[str, Any]) -> list[str]:
+    """The columns that a net learns from. Of very many, those at each end, where a stray one usually is."""
+    lines = []
+    for kind, use in {NUMBER: "numbers", TEXT: "categories"}.items():
+        if names := [quote(each["name"]) for each in fitted["inputs"] if each["kind"] == kind]:
+            shown = names if len(names) <= _MOST_ROWS else [*names[:8], "...", *names[-8:]]
+            lines.append(f"Inputs read as {use} ({len(names):,}): {', '.join(shown)}.")
+    return lines
 
 
 def _lines(phase: str, facts: Mapping[str, Any]) -> list[str]:

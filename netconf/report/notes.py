@@ -1,14 +1,20 @@
 """Printing what the library has to say."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 
+def format_text(text: str) -> str:
+    """Names, and what a net spells, may hold the control codes that would command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
+
+
 def say(text: str) -> None:
     with suppress(OSError):  # a run outlives whoever was reading about it
-        print(text, file=sys.stderr, flush=True)
+        print(format_text(text), file=sys.stderr, flush=True)
 
 
 class _NoteHandler(logging.Handler):

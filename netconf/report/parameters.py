@@ -1,9 +1,8 @@
 """Histograms of the weights and their gradients, and a picture of the first layer's filters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from netconf.layers.param import Param
 from netconf.report import pictures, summaries
 from netconf.report.budget import Budget
 from netconf.report.events import EventFile
@@ -33,7 +32,8 @@ class ParameterReporter(Listener):
 
     def on_gradients(self, step: int) -> None:
         with self._budget.spending():
-            self._events.add(step, _gradient_histograms(self._learner.updater.state))
+            trained = self._learner.updater.state
+            self._events.add(step, [summaries.histogram(f"gradients/{each.name}", each.gradient) for each in trained])
         if step != self._first_step:
             self._show_weights()
 
@@ -56,8 +56,3 @@ class ParameterReporter(Listener):
             filters = weight.value.reshape(weight.layout)[:_FILTERS_SHOWN]
             tiles = pictures.to_bytes(filters, is_bgr(self._graph), each_alone=True)
             yield summaries.image(f"filters/{layer.name}", pictures.sheet(tiles, _TILE))
-
-
-def _gradient_histograms(trained: Iterable[Param]) -> list[Any]:
-    """The only place that reads gradients. It comes straight after a step for which `wants_gradients` was true."""
-    return [summaries.histogram(f"gradients/{param.name}", param.gradient) for param in trained]

@@ -12,8 +12,8 @@ from tensorboard.compat.proto import graph_pb2, summary_pb2, types_pb2
 from tensorboard.plugins.hparams import plugin_data_pb2
 
 from netconf.config.tree import printable
+from netconf.report.notes import format_text
 from netconf.report.outline import Node
-from netconf.report.terminal import format_text
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import re
 import sys
 import time
 from collections import deque
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from netconf.config.tree import printable
-from netconf.report.notes import say
+from netconf.report.notes import format_text, say
 from netconf.train.epochs import epoch_steps
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
@@ -30,11 +29,6 @@ def format_best(best: Mapping[str, Any]) -> str:
 
 def samples_in_step(learner: Learner) -> int:
     return learner.graph.layers[0].y.shape[0] * learner.graph.job.updater.accumulate
-
-
-def format_text(text: str) -> str:
-    """A net can spell anything, such as the control codes that would command a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
 
 
 class LineReporter(Listener):
