@@ -89,7 +89,18 @@ def export_job(
     )
     load = functools.partial(load_trained, graph, opened, weights, space, "export")
     files, result = _export_onnx(graph, load, target, blobs, threads) if is_onnx else _export_caffe(graph, load, target)
+    _mention_standardised_labels(graph)
     return {"output": str(target), "checkpoint": str(files[-1].path) if files else None} | result
+
+
+def _mention_standardised_labels(graph: Graph) -> None:
+    """`predict` undoes it, but an exported net does not."""
+    for layer in graph.data_layers:
+        for label in layer.form.fitted["labels"] if layer.form.fitted else []:
+            if (scaling := (label.get("std", 1), label.get("mean", 0))) != (1, 0):
+                _log.info(
+                    "For %s in its own units, multiply its output by %g and add %g.", quote(label["name"]), *scaling
+                )
 
 
 def _export_caffe(graph: Graph, load: Callable[[], list[Weights]], target: Path) -> _Exported:

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from netconf.api.data_arrays import arrays_by_phase
 from netconf.api.data_survey import Fields, open_store, store_fields
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
@@ -19,7 +20,7 @@ from netconf.data.table_layout import Layout, find_layout
 from netconf.layers.layer import Phase
 from netconf.net.wiring import PHASES
 
-_PHASE_BY_NAME = {
+_PHASE_BY_NAME: dict[str, Phase] = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -45,7 +46,9 @@ def find_splits(name: str, label_columns: list[str], table: Fields) -> dict[Phas
         raise InputError(f"--label and --table are for tables, but {quote(name)} is not one")
     if not paths or (backend == "cifar" and paths["train"].is_dir()):
         return {phase: Split(dict(fields), open_store(fields, phase)) for phase in TWO_PHASES}
-    stores = {phase: {"path": str(path)} for phase, path in paths.items()}
+    stores: dict[Phase, Fields] = {phase: {"path": str(path)} for phase, path in paths.items()}
+    if backend == "npz":
+        stores = _with_arrays(stores)
     return {
         phase: _images(each) if backend == "images" else Split(each, open_store(each)) for phase, each in stores.items()
     }
@@ -82,6 +85,14 @@ def _entries(path: Path) -> list[Path]:
 
 def _has_folders(path: Path) -> bool:
     return any(each.is_dir() for each in _entries(path))
+
+
+def _with_arrays(stores: dict[Phase, Fields]) -> dict[Phase, Fields]:
+    """One npz file may hold all phases."""
+    found = {phase: arrays_by_phase(Path(store["path"]), _PHASE_BY_NAME) for phase, store in stores.items()}
+    if len(stores) == 1:
+        return {phase: stores["train"] | found["train"][phase] for phase in PHASES if phase in found["train"]}
+    return {phase: store | found[phase].get(phase, found[phase]["train"]) for phase, store in stores.items()}
 
 
 def _images(store: Fields) -> Split:

@@ -87,8 +87,10 @@ def _refuse_caffemodel(path: Path) -> None:
 
 
 def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:
-    """Adds the job's newest checkpoint, if there is one."""
-    if opened.checkpoint or not (found := workspace.newest(opened.job.path)):
+    """Adds the job's newest checkpoint, if there is one. Like any input, it may also lie beside the job file."""
+    job = opened.job
+    beside = Workspace(job, job.path.parent / workspace.folder)
+    if opened.checkpoint or not (found := workspace.newest(job.path) or beside.newest(job.path)):
         return opened
     run, checkpoint = found
     return replace(with_checkpoint(opened, checkpoint), run=run)

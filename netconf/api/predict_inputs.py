@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from netconf.data.image_folder import is_image_file, list_folder
 from netconf.data.image_list import read_image_list
 from netconf.data.images import Decoding, decoding_faults
 from netconf.data.kvfile import open_kvfile
-from netconf.data.listing import Listing
+from netconf.data.listing import Listing, find_listed
 from netconf.data.npz import array_names, open_npy, open_npz
 from netconf.data.stored import StoredArray, quoted, shape_text
 from netconf.data.streamed import on_threads
@@ -105,9 +106,7 @@ class InputReader:
         if self._how.fitted and backend in TEXT_BACKENDS and path.is_file():
             return (Chunk(*each) for each in named_batches(path, store, self._how.fitted, self._batch_size))
         if backend == "images":
-            listing = (
-                list_folder(path, has_label=False) if path.is_dir() else read_image_list(path, store.path_prefix, False)
-            )
+            listing = list_folder(path, has_label=False) if path.is_dir() else _listed(path, store.path_prefix)
             return self._of_images(listing)
         if backend == "hdf5":
             source = Hdf5Source(path, store.array, has_label=False)
@@ -170,6 +169,16 @@ class InputReader:
         self.skipped += faults
         for error in faults.values():
             _log.info("Leaving out %s", error)
+
+
+def _listed(path: Path, prefix: str) -> Listing:
+    """A new list need not share the `path_prefix` of the job's own."""
+    for each in (prefix, "") if prefix else ():
+        with suppress(InputError):
+            listing = read_image_list(path, each, False)
+            find_listed(listing.files[0], path, 1)
+            return listing
+    return read_image_list(path, prefix, False)
 
 
 def _checked_path(name: str | os.PathLike) -> Path:

@@ -72,6 +72,11 @@ def _has_labels(split: Split) -> bool:
 def _task(source: Source, wanted: str | None) -> Task:
     if source.label_shape is None:
         raise InputError(f"{source.name}: expected labels to learn, such as a folder for each class, found none")
+    if source.backend == "images" and (len(source.label_shape) > 1 or _are_images_and_masks(source.class_names or [])):
+        raise InputError(
+            f"{source.name}: expected a class or some numbers for each image, found label images; "
+            "a job for segmentation is written by hand, as docs/data.md describes"
+        )
     if len(source.label_shape) > 1:
         found = f"labels of shape {list(source.label_shape)}"
         raise InputError(f"{source.name}: expected a class or some numbers for each record, found {found}")
@@ -94,6 +99,11 @@ def _task(source: Source, wanted: str | None) -> Task:
     if source.backend == "csv":  # which standardises its labels itself
         return Task(VALUES, outputs)
     return Task(VALUES, outputs, float(labels.mean()), float(labels.std()) or 1)
+
+
+def _are_images_and_masks(folders: list[str]) -> bool:
+    names = {name.lower().removesuffix("s") for name in folders}
+    return len(names) == 2 and bool(names & {"image", "img"} and names & {"mask", "label", "annotation"})
 
 
 def _classification(source: Source, count: int) -> Task:

@@ -1,7 +1,9 @@
 """Loading weights into a net, and saying what came from where."""
 
 import logging
+import shlex
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,9 @@ from netconf.interop.singa.checkpoint import SingaCheckpoint, is_singa_checkpoin
 from netconf.interop.singa.naming import find_checkpoint
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
+from netconf.report.terminal import format_best
 from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
-from netconf.train.runs import Workspace
+from netconf.train.runs import Run, Workspace
 
 _NAMES_SHOWN = 8
 _log = logging.getLogger(__name__)
@@ -75,7 +78,19 @@ def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
 def with_trained_run(opened: Opened, weights: object, workspace: PathLike | None) -> tuple[Opened, Workspace]:
     """Without `weights`, the job goes with its newest checkpoint."""
     space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
-    return opened if as_list(weights) else with_newest_run(opened, space), space
+    if not as_list(weights) and (opened := with_newest_run(opened, space)).run:
+        _mention_best(opened.run)
+    return opened, space
+
+
+def _mention_best(run: Run) -> None:
+    """After early stopping, the newest checkpoint is by definition not the best."""
+    steps = run.checkpoint_steps()
+    with suppress(KeyError, TypeError, ValueError):  # there is no best, or the record has been edited
+        if (best := run.record()["status"]["best"])["step"] in steps[:-1]:
+            path = printable(shlex.quote(str(run.checkpoint_path(best["step"]))))
+            text = "Taking the newest checkpoint. For the best (%s), name %s in place of the job."
+            _log.info(text, format_best(best), path)
 
 
 def load_trained(graph: Graph, opened: Opened, weights: object, space: Workspace, purpose: str) -> list[Weights]:
