@@ -13,6 +13,7 @@ from netconf.plan.team import Portion
 from netconf.plan.tensor import Tensor
 
 _SAMPLES_IN_A_GUESS = 16  # one alone may be an outlier
+_PLACES_ON_AN_AXIS = 4  # an image's centre is unlike the rest of it
 
 
 @serves("kLRN", "kCudnnLRN")
@@ -96,16 +97,22 @@ class BatchNorm(Layer):
             old, share = param.tensor, self.conf.momentum
             plan.assign(old, old * (1 - share) + new if self.conf.running_sums else old + share * (new - old))
 
+    def _guess_mean(self) -> Expr:
+        """From a grid of places in the first few samples."""
+        n, c, *place = self.x.axes
+        counts = [min(n.size, _SAMPLES_IN_A_GUESS), *(min(each.size, _PLACES_ON_AN_AXIS) for each in place)]
+        i, *grid = few = window_axes(counts)
+        gaps = [each.size // j.size for each, j in zip(place, grid)]
+        return sum_over(few, self.x[i, c, *(j * gap + gap // 2 for j, gap in zip(grid, gaps))]) / math.prod(counts)
+
     def _measure(self, plan: Plan) -> tuple[Expr, Expr]:
         # One pass gives both moments. Measuring from a guess at the mean, not from 0, keeps them from cancelling.
-        n, c, *place = self.x.axes
-        (i,) = few = window_axes([min(n.size, _SAMPLES_IN_A_GUESS)])
-        guess = plan.store(sum_over(few, self.x[i, c, *(each.size // 2 for each in place)]) / i.size)
+        guess = plan.store(self._guess_mean())
         offset = self.x - guess
         first, second = (plan.sum(moment, self._across) / self._own_count for moment in (offset, offset * offset))
         mean, variance = guess + first, maximum(second - first * first, 0)
         if self.portion:
-            mean, variance = _pooled(plan, self.portion, c, mean, variance)
+            mean, variance = _pooled(plan, self.portion, self.x.axes[1], mean, variance)
         mean, variance = plan.store(mean), plan.store(variance)
         if plan.updates_state:
             self._remember(plan, mean, variance)

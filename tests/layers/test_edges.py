@@ -100,16 +100,24 @@ def test_kernel_wins_over_its_x_and_y_forms_and_each_field_decides_alone(device)
     assert run(device, "kConvolution", np.ones((1, 1, 8, 8)), conf=conf)[0].shape == (1, 1, 9, 3)
 
 
-@pytest.mark.parametrize("outlier", [0, 30], ids=["plain", "outliers in a corner and the centre"])
+@pytest.mark.parametrize("outlier", [0, 30], ids=["plain", "outliers in a corner, the centre and the guess"])
 def test_batch_norm_with_a_large_mean_and_a_small_spread(device, outlier):
     x = (1000 + normal(np.random.default_rng(0), (16, 3, 32, 32), std=0.1)).astype(np.float32)
-    x[0, :, [0, 16], [0, 16]] += outlier
+    x[0, :, [0, 4, 16], [0, 4, 16]] += outlier
     net = open_layer("kBatchNorm", x.shape, conf="batchnorm_conf { momentum: 1 }", device=device)
     y, exact = net.forward({"x0": x})["y"], x.astype(np.float64).swapaxes(0, 1).reshape(3, -1)
     np.testing.assert_allclose(net.params["y.running_mean"].value, exact.mean(1), rtol=2**-23)
     np.testing.assert_allclose(net.params["y.running_var"].value, exact.var(1, ddof=1), rtol=1e-4)
     np.testing.assert_allclose(y.std((0, 2, 3), np.float64), 1, rtol=1e-3)  # eps takes 5e-4
     assert np.abs(y.mean((0, 2, 3))).max() < 1000 * 2**-24 / 0.1  # the mean is rounded to float32
+
+
+def test_batch_norm_of_images_that_all_have_a_bright_centre(device):
+    x = normal(np.random.default_rng(0), (16, 3, 32, 32), std=0.1).astype(np.float32)
+    x[:, :, 16, 16] += 10
+    net = open_layer("kBatchNorm", x.shape, conf="batchnorm_conf { momentum: 1 }", device=device)
+    net.forward({"x0": x})
+    np.testing.assert_allclose(net.params["y.running_var"].value, x.var((0, 2, 3), np.float64, ddof=1), rtol=1e-5)
 
 
 @pytest.mark.parametrize("frozen", [False, True])
