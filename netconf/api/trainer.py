@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from netconf.net.graph import Graph
 from netconf.net.passes import checked_feed
 from netconf.report.notes import showing_notes
 from netconf.train.checkpoint import Weights
+from netconf.train.divergence import diagnose
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.parts import build_parts, can_be_tested, no_test_data
 from netconf.train.runs import Workspace
@@ -114,14 +116,18 @@ class Trainer:
         return self._whole_run.summary
 
     def step(self, inputs: Mapping[str, Any] | None = None) -> dict[str, float]:
-        """One update. Returns the batch's metrics from before it.
+        """One update. Returns the batch's metrics from before it. If the loss is not finite, it raises instead.
 
         With `updater.accumulate`, `inputs` are the whole step's batch, which goes through the net in equal parts.
         """
         with self._lock, self._role.together():
-            self._learner.advance({} if inputs is None else checked_feed(self._learner.graph, inputs))
-            self._learner.gather_values()
-            return self._learner.take_metrics()[-1].values()
+            learner = self._learner
+            learner.advance(feed := {} if inputs is None else checked_feed(learner.graph, inputs))
+            learner.gather_values()
+            metrics = learner.take_metrics()[-1].values()
+            if not math.isfinite(metrics["loss"]):
+                raise diagnose(learner, learner.step - 1, metrics["loss"], feed)
+            return metrics
 
     def test(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The test net's metrics with the present weights: on its data layer, or on `inputs`.

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from netconf.api.pitfalls import pitfalls
 from netconf.api.remarks import remarks
 from netconf.cluster.role import Role
 from netconf.config.errors import Problems
@@ -68,12 +69,13 @@ class WholeRun:
                 self._follow(stop)
                 return
             run = self._open_run(stack)
-            self._introduce()
+            self._introduce(run)
             status = stack.enter_context(StatusReporter(run, lambda: self.summary | {"best": self._judge.best}))
             reporters = [stack.enter_context(contextlib.closing(each)) for each in self._reporters(run)]
-            listeners = [status, *reporters, *snapshots]
+            listeners = [self.saver, status, *reporters, *snapshots]
             self._loop = Loop(self._learner, self._evaluators, listeners, self._judge, lambda: self.saver.save(run))
-            self._loop.run(stop)
+            with self.saver.settling():
+                self._loop.run(stop)
         self._conclude()
 
     def _follow(self, stop: StopRequest) -> None:
@@ -111,19 +113,21 @@ class WholeRun:
         self._run = self._run or self._workspace.new_run(self._job)
         try:
             stack.enter_context(self._run.held())
-            self._run.describe(self._job)  # a resumed run may have new settings
             self.saver.begin(self._run)
+            self._run.describe(self._job)  # a resumed run may have new settings
         except OSError as error:
             raise self._workspace.unusable(error) from None
         return self._run
 
-    def _introduce(self) -> None:
+    def _introduce(self, run: Run) -> None:
         name, device = self._job.conf.name or self._job.path.name, self._learner.graph.backend.description
         say(f"Training {printable(name)} on {device}")
         if self._job.conf.tensorboard.detail != "NONE":
-            say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(self._workspace.folder)))}")
+            say(f"Curves: tensorboard --logdir {printable(shlex.quote(str(run.folder.parent)))}")
         for remark in (*self._role.remarks(self._learner), *remarks(self._job.conf, self._learner, self._phases)):
             say(remark)
+        for warning in pitfalls(self._learner.graph, self._evaluators):
+            say(warning)
 
     def _reporters(self, run: Run) -> Iterator[Listener]:
         if self._job.conf.tensorboard.detail != "NONE":
@@ -139,6 +143,8 @@ class WholeRun:
             say(f"Stopped early: {printable(self._judge.metric)} did not improve in {patience} evaluation(s).")
         if best := summary.get("best"):
             say(f"Best: {format_best(best)}" + (f", in {printable(best['checkpoint'])}" if best["checkpoint"] else ""))
+            if best["checkpoint"] and best["step"] != summary["step"]:
+                say("test and predict take the newest checkpoint; name that file in place of the job to use the best.")
 
 
 def _text(path: Path | None) -> str | None:

@@ -99,7 +99,8 @@ def test(model: str | None, iterations: int | None, as_json: bool, **options: An
     with outcome(as_json) as result:
         from netconf.api.evaluation import evaluate_job
         from netconf.report.classes import classes_text
-        from netconf.report.terminal import format_metrics, format_text
+        from netconf.report.notes import format_text
+        from netconf.report.terminal import format_metrics
 
         result |= evaluate_job(**options)
         if not as_json and "text" in result:

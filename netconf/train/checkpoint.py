@@ -15,9 +15,11 @@ import safetensors.numpy
 
 from netconf.config.errors import InputError, RunError
 from netconf.config.tree import printable
+from netconf.train.progress_layout import check_progress
 
 FORMAT_VERSION = 1
 _KEY = "netconf"
+_SIGNS_OF_DAMAGE = safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError
 
 
 @dataclass(frozen=True)
@@ -83,18 +85,31 @@ class Checkpoint(Weights):
                     f"{self.name}: a newer netconf wrote it: expected format {FORMAT_VERSION}, found {version}"
                 )
             self.progress = Progress(**fields) if fields else None
+            if self.progress:
+                check_progress(vars(self.progress))
         self.names = set(self._file.keys())
 
     def array(self, name: str) -> np.ndarray:
         with self._reading():
-            return self._file.get_tensor(name)
+            array = self._file.get_tensor(name)
+        if self.progress and array.dtype.kind != "f":
+            raise self.damaged(f"{name!r} holds {array.dtype}")
+        return array
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise self.damaged(error) from None
+
+
+def _flush(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Progress) -> None:
@@ -106,9 +121,10 @@ def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Pro
         mode = draft.stat().st_mode  # safetensors would make the file private
         safetensors.numpy.save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()}, draft, metadata)
         draft.chmod(mode)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        _flush(draft)
         draft.replace(path)
+        with suppress(OSError):  # not every file system can
+            _flush(path.parent)  # so that a power cut cannot undo this, yet keep the deletion of an older one
     except (OSError, safetensors.SafetensorError) as error:
         with suppress(OSError):
             draft.unlink()

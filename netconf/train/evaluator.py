@@ -34,9 +34,9 @@ class Evaluator:
         self.graph, self.schedule = graph, Periodic.of(job, event)
         self.name = name or graph.phase
         self.first_step: int = job.step  # when its data stood at the first record
-        self._count_field = f"{event}_steps"
-        self._batch_count: int = getattr(job, self._count_field)  # 0 for every record once
-        self.enabled = self._batch_count > 0 or not job.has(self._count_field)
+        self.count_field = f"{event}_steps"
+        self.batch_count: int = getattr(job, self.count_field)  # 0 for every record once
+        self.enabled = self.batch_count > 0 or not job.has(self.count_field)
         self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
 
     def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> EvaluationPass:
@@ -49,12 +49,12 @@ class Evaluator:
         """Finds bad data, or a net too large for memory, before training starts."""
         self.graph.load_data()
         layers = self.graph.data_layers
-        if not layers and not self._batch_count:
-            text = f"expected {self._count_field} above 0: this net reads no records, so nothing else says when to stop"
+        if not layers and not self.batch_count:
+            text = f"expected {self.count_field} above 0: this net reads no records, so nothing else says when to stop"
             raise self.graph.job.error(text + "; or pass -iterations N" * (self.graph.phase == "test"))
         for layer in layers:
             mine, first = ((each.source.count, each.declared_shape[0]) for each in (layer, layers[0]))
-            if not self._batch_count and mine != first:
+            if not self.batch_count and mine != first:
                 text = f"expected the record count and batch size {first} of {layers[0].name!r}, found {mine}"
                 raise layer.conf.error(f"{text}; or write how many batches to evaluate")
         self._for_full_batches()
@@ -65,8 +65,8 @@ class Evaluator:
     def record_name(self, count: int) -> str:
         """The file or row of the record that the latest evaluation read after `count` others."""
         layer = self.graph.data_layers[0]
-        if self._batch_count:
-            first = layer.batches.position - self._batch_count * layer.declared_shape[0]
+        if self.batch_count:
+            first = layer.batches.position - self.batch_count * layer.declared_shape[0]
             count = int(layer.order().indices(first + count, 1)[0])
         return layer.source.record_name(count)
 
@@ -75,15 +75,15 @@ class Evaluator:
 
     def _batches(self, step: int, turn: int, turns: int) -> Iterator[Sequence[Batch]]:
         layers = self.graph.data_layers
-        if not self._batch_count:
+        if not self.batch_count:
             return zip(*(every_record(layer.stream, layer.declared_shape[0], turn, turns) for layer in layers))
         # Each evaluation goes on where the one before ended, so the step alone says where that is.
         earlier = self.schedule.count_before(step) - self.schedule.count_before(self.first_step)
         for layer in layers:
             size = layer.declared_shape[0]
-            layer.batches.position = earlier * self._batch_count * size
+            layer.batches.position = earlier * self.batch_count * size
             layer.batches.divide(turns * size, [(turn * size, size)])
-        return ([layer.batches.next() for layer in layers] for _ in range(turn, self._batch_count, turns))
+        return ([layer.batches.next() for layer in layers] for _ in range(turn, self.batch_count, turns))
 
     def evaluate(
         self, step: int, between_batches: Callable[[], None] = lambda: None, watchers: Sequence[Watcher] = ()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from netconf.layers.layer import Metric
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means, MeteredPass
@@ -34,6 +35,7 @@ class TrainingPass(StepPass):
     def __init__(
         self, graph: Graph, fed: Mapping[str, Shape], updater: Updater, accumulator: Accumulator | None = None
     ) -> None:
+        self._updater = updater
         with graph.reshaped(fed):
             super().__init__(graph, fed)
             graph.record_backward(self.plan, self.layers)
@@ -42,6 +44,11 @@ class TrainingPass(StepPass):
             accumulator.record(self.plan, self.gradients)
         else:
             updater.record(self.plan, {param: self.plan.keep(each) for param, each in self.gradients.items()})
+
+    def record_metrics(self) -> dict[str, Metric]:
+        metrics = super().record_metrics()
+        self._updater.watch(self.plan, metrics["loss"].total)
+        return metrics
 
 
 class Learner:
@@ -101,6 +108,12 @@ class Learner:
         training.run(feed, [layer.batches.next() for layer in training.readers], tick)
         self._latest = training
         return training
+
+    def go_back_to(self, step: int) -> None:
+        """Takes back the steps from this one on, whose updates were held."""
+        for layer in self.graph.data_layers:
+            layer.batches.position -= (self.step - step) * self._batches_in_step * layer.declared_shape[0]
+        self.step = step
 
     def gather_values(self) -> None:
         """Brings all parameters up to date in this process. All of a team's workers call it together."""

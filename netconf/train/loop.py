@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from netconf.config.errors import RunError
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
 from netconf.train.best import Judge, keeps_best
+from netconf.train.divergence import diagnose
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.learner import Learner
 from netconf.train.schedule import Periodic
@@ -128,7 +128,8 @@ class Loop:
         rows = self._learner.take_metrics()
         for step, row in enumerate(rows, self._learner.step - len(rows)):
             if not math.isfinite(loss := row.sums["loss"][0]):
-                raise RunError(f"training diverged: the loss is {loss} at step {step}; try a lower learning rate")
+                self._learner.go_back_to(step)
+                raise diagnose(self._learner, step, loss)
             self._learner.unreported.add(row)
             self._unshown.add(row)
             self._window.append(row)

@@ -51,6 +51,11 @@ class Run:
         (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
         draft.replace(self.folder / name)
 
+    def remove_drafts(self) -> None:
+        """Those that a killed process left, safetensors' own included. Only the run's holder may."""
+        for draft in (*self.folder.glob(".*.partial"), *self.folder.glob(".tmp??????")):
+            draft.unlink()
+
     def link_best(self, checkpoint: Path | None) -> None:
         with suppress(OSError):  # some file systems have no links
             (link := self.folder / "best.safetensors").unlink(missing_ok=True)

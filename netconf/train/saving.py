@@ -1,29 +1,47 @@
-"""A run's checkpoints: writing them, and deleting those that the job does not keep."""
+"""A run's checkpoints: writing them, and deleting those that the job does not keep.
+
+Finite weights can still give a loss that is not. So a checkpoint is on trial until the step after it has gone well,
+and only then are older ones deleted.
+"""
 
 import dataclasses
+import logging
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from netconf.config.errors import RunError
+from netconf.config.errors import InputError
 from netconf.config.job import Job
+from netconf.config.tree import printable
 from netconf.net.graph import Graph
 from netconf.train.best import Judge, keeps_best
-from netconf.train.checkpoint import Weights, write_checkpoint
+from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint, Weights, write_checkpoint
+from netconf.train.divergence import Diverged, next_loss_is_finite, spoilt_state
 from netconf.train.epochs import epoch_steps, note_stretched_cosine
 from netconf.train.learner import Learner
+from netconf.train.loop import Listener
 from netconf.train.runs import Run
 from netconf.train.schedule import Periodic
-from netconf.train.state import capture, restore
+from netconf.train.signals import Interrupted
+from netconf.train.state import capture, restore, spoilt_params
+
+_log = logging.getLogger(__name__)
 
 
-class Saver:
+class _Trial(NamedTuple):
+    run: Run
+    step: int
+    bests: set[int]
+    fallback: Path | None  # the newest checkpoint before it; itself, if the run was resumed from it
+
+
+class Saver(Listener):
     def __init__(self, job: Job, learner: Learner, other_graphs: Sequence[Graph], judge: Judge) -> None:
         self._job, self._learner, self._other_graphs, self._judge = job, learner, other_graphs, judge
         self._kept_as_best: set[int] = set()
+        self._trial: _Trial | None = None
         self.newest: Path | None = None
 
     def resume(self, checkpoint: Weights) -> None:
@@ -34,20 +52,49 @@ class Saver:
         self.newest = checkpoint.path
 
     def begin(self, run: Run) -> None:
-        """A run that goes on in a new folder takes its best checkpoint along."""
+        """Once the run is held. One that goes on in a new folder takes its best checkpoint along."""
+        self._check_not_overtaken(run)
+        run.remove_drafts()
         self._kept_as_best = self._best_steps()
         for path in map(run.checkpoint_path, self._kept_as_best):
             if self.newest and not path.exists() and (earlier := self.newest.with_name(path.name)).exists():
-                shutil.copyfile(earlier, path)
+                shutil.copyfile(earlier, path.with_name(f".{path.name}.partial")).replace(path)
+
+    def _check_not_overtaken(self, run: Run) -> None:
+        for path in (run.checkpoint_path(step) for step in run.checkpoint_steps() if step > self._learner.step):
+            with suppress(DamagedCheckpoint):
+                text = "another process has trained this run further since it was opened here; resume again"
+                raise InputError(f"{Checkpoint(path).name}: {text}")
 
     def save(self, run: Run) -> Path | None:
-        """The checkpoint of the present step, if that had to be written."""
-        path = run.checkpoint_path(self._learner.step)
+        """The checkpoint of the present step, if that had to be written. All losses so far must have been finite."""
+        step, path = self._learner.step, run.checkpoint_path(self._learner.step)
+        self._pass_trial_before(step)
+        fallback = self._trial.fallback if self._trial else self.newest
         if is_new := path != self.newest:
             self._write(path)
             self.newest = path
-        self._tidy(run)
+        self._trial = _Trial(run, step, self._best_steps(), fallback)
+        if self._trial.bests:
+            run.link_best(self.best_path(run))
         return path if is_new else None
+
+    def on_progress(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._pass_trial_before(step)
+
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """Surrounds the loop, whose end decides on the last checkpoint."""
+        try:
+            yield
+        except Diverged as error:
+            self._pass_trial_before(error.step)
+            self._set_aside()
+            raise
+        except Interrupted:
+            self._try_without_a_step()
+            raise
+        self._try_without_a_step()
 
     def best_path(self, run: Run | None) -> Path | None:
         path = run.checkpoint_path(self._judge.best["step"]) if run and self._judge.best else None
@@ -55,10 +102,8 @@ class Saver:
 
     def _write(self, path: Path) -> None:
         arrays, progress = capture(self._learner, self._job, self._other_graphs)
-        for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
-            raise RunError(
-                f"training diverged: {name!r} is not finite at step {progress.step}; try a lower learning rate"
-            )
+        if spoilt := spoilt_params(self._learner, arrays):
+            raise spoilt_state(self._learner.graph, progress.step, spoilt)
         epoch = epoch_steps(self._learner.graph)
         write_checkpoint(
             path, arrays, dataclasses.replace(progress, epoch_steps=epoch, best=self._judge.scheduled_best)
@@ -68,15 +113,36 @@ class Saver:
         bests = (self._judge.best, self._judge.scheduled_best) if keeps_best(self._job.conf) else ()
         return {best["step"] for best in bests if best}
 
-    def _tidy(self, run: Run) -> None:
-        job, bests, now = self._job.conf, self._best_steps(), self._learner.step
+    def _unwanted(self, trial: _Trial) -> set[int]:
+        job, steps = self._job.conf, trial.run.checkpoint_steps()
         unwanted = {step for step in self._kept_as_best if not Periodic.of(job, "checkpoint").fires(step)}
         if job.keep_checkpoints:
-            others = [step for step in run.checkpoint_steps() if step <= now and step not in unwanted - bests]
+            others = [step for step in steps if step <= trial.step and step not in unwanted - trial.bests]
             unwanted.update(others[: -job.keep_checkpoints])
-        self._kept_as_best = bests
-        if bests:
-            run.link_best(self.best_path(run))
-        for step in unwanted - bests - {now}:
-            with suppress(OSError):  # a spare checkpoint is no reason to end a run
-                run.checkpoint_path(step).unlink()
+        return unwanted - trial.bests - {trial.step}
+
+    def _pass_trial_before(self, step: int) -> None:
+        if (trial := self._trial) and trial.step < step:
+            for old in self._unwanted(trial):
+                with suppress(OSError):  # a spare checkpoint is no reason to end a run
+                    trial.run.checkpoint_path(old).unlink()
+            self._kept_as_best, self._trial = trial.bests, None
+
+    def _try_without_a_step(self) -> None:
+        if trial := self._trial:
+            if not self._unwanted(trial) or next_loss_is_finite(self._learner):
+                self._pass_trial_before(trial.step + 1)
+            else:
+                _log.info("warning: the last weights give a loss that is not finite, so older checkpoints are kept.")
+
+    def _set_aside(self) -> None:
+        """Renames the checkpoint on trial, so that resuming, testing and predicting take the one before."""
+        if not (self._trial and self.newest) or self._trial.fallback == self.newest:
+            return
+        trial, self._trial = self._trial, None
+        with suppress(OSError):
+            aside = self.newest.replace(self.newest.with_suffix(".diverged"))
+            _log.info("The weights that gave this loss are in %s", printable(str(aside)))
+            self.newest = trial.fallback
+            if trial.step in trial.bests:
+                trial.run.link_best(trial.run.checkpoint_path(max(self._kept_as_best)) if self._kept_as_best else None)

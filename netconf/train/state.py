@@ -1,7 +1,7 @@
 """Moving a learner's whole state into a checkpoint and back."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -10,15 +10,17 @@ from netconf.config.errors import InputError, Problems
 from netconf.config.job import Job, job_text
 from netconf.data.job_data import Learnt
 from netconf.layers.inputs import RecordInput
+from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
-from netconf.plan.tensor import Tensor
+from netconf.plan.tensor import Shape, Tensor
 from netconf.train.checkpoint import Progress, Weights
 from netconf.train.learner import Learner
 
 _FORM_OF_TESTING = ("backend", "shape", "label_shape", "uncropped_shape")
 _STATISTICS = "data/"  # before the name of a mean file, among a checkpoint's arrays
+_CARRIED = "carried/"
 
 
 def _saved_tensors(learner: Learner) -> Iterator[tuple[str, Param, Tensor]]:
@@ -26,6 +28,29 @@ def _saved_tensors(learner: Learner) -> Iterator[tuple[str, Param, Tensor]]:
         yield param.name, param, param.tensor
         for slot, tensor in learner.updater.state.get(param, {}).items():
             yield f"updater/{slot}/{param.name}", param, tensor
+
+
+def spoilt_params(learner: Learner, arrays: Mapping[str, np.ndarray]) -> set[str]:
+    """The names of those whose values or updater's state, among what `capture` gave, are not all finite."""
+    return {param.name for name, param, _ in _saved_tensors(learner) if not np.isfinite(arrays[name]).all()}
+
+
+def _carried_name(layer: Layer, shape: Shape) -> str:
+    return f"{_CARRIED}{layer.name}/{'x'.join(map(str, shape))}"
+
+
+def _carried(graph: Graph) -> dict[str, np.ndarray]:
+    """What recurrent layers hand from one batch to the next."""
+    state = graph.layers[0].context.carried_state
+    return {_carried_name(*key): graph.backend.read(tensor) for key, tensor in state.items()}
+
+
+def _restore_carried(graph: Graph, checkpoint: Weights) -> None:
+    layers = {layer.name: layer for layer in graph.layers}
+    for name in (name for name in checkpoint.names if name.startswith(_CARRIED)):
+        if layer := layers.get(name.removeprefix(_CARRIED).rpartition("/")[0]):
+            array = checkpoint.array(name)
+            graph.backend.write(layer.context.carried(layer, array.shape), array)
 
 
 def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
@@ -68,6 +93,7 @@ def recall(checkpoint: Weights | None) -> Learnt:
 def capture(learner: Learner, job: Job, other_graphs: Iterable[Graph]) -> tuple[dict[str, np.ndarray], Progress]:
     read = learner.graph.backend.read
     arrays = {name: read(tensor).reshape(param.shape) for name, param, tensor in _saved_tensors(learner)}
+    arrays |= _carried(learner.graph)
     data = {layer.name: _data_record(layer) for layer in learner.graph.data_layers}
     graphs = [learner.graph, *other_graphs]
     for graph in [*graphs[:1], *reversed(graphs[1:])]:  # the first test net has the last word
@@ -97,5 +123,6 @@ def restore(learner: Learner, checkpoint: Weights) -> None:
                 layer.conf.error(f"{layer.source.name} has changed since {checkpoint.name} was written; {advice}")
             )
     problems.raise_any()
+    _restore_carried(learner.graph, checkpoint)
     learner.step, learner.reported = progress.step, progress.reported
     learner.unreported = Means({name: (total, samples) for name, (total, samples) in progress.unreported.items()})

@@ -1,8 +1,12 @@
 """Updaters. Each is one formula; how gradients are clipped, shared and decayed is the same for all."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
+from netconf.backends.backend import Memory
 from netconf.config.section import Section
 from netconf.layers.param import Param
 from netconf.plan.expr import Expr, Term
@@ -21,6 +25,7 @@ class Updater:
 
     def __init__(self, conf: Section, params: Iterable[Param]) -> None:
         self.conf, self.rate = conf, Tensor.new(())
+        self._held = Tensor.new(()).persistent()  # 1 once a loss has not been finite
         self.check_settings()
         self._users = Counter(param.owner for param in params)
         self.state = {
@@ -52,9 +57,20 @@ class Updater:
         """What to subtract from the parameter, and then the new state."""
         raise NotImplementedError
 
+    def watch(self, plan: Plan, loss: Term) -> None:
+        """From the first `loss` that is not finite, `record`'s updates do nothing, so the host can look later."""
+        plan.assign(self._held, where(absolute(loss) < math.inf, self._held, 1))
+
+    def release(self, device: Memory) -> bool:
+        """Lets updates go on. Returns whether they were held."""
+        was_held = bool(device.read(self._held))
+        device.write(self._held, np.zeros(()))
+        return was_held
+
     def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
         for param, gradient in self.prepared(plan, gradients).items():
-            self.apply(plan, param, gradient, param.tensor, list(self.state[param].values()))
+            changes = self._changes(plan, param, gradient, param.tensor, list(self.state[param].values()))
+            plan.assign_together(*((tensor, where(self._held > 0, tensor, new)) for tensor, new in changes))
 
     def prepared(
         self, plan: Plan, gradients: Mapping[Param, Tensor], over_workers: Callable[[Term], Term] | None = None
@@ -69,6 +85,11 @@ class Updater:
 
     def apply(self, plan: Plan, param: Param, gradient: Expr, values: Tensor, state: Sequence[Tensor]) -> None:
         """Updates `values` and `state`: those of `param`, or the same slice of each."""
+        plan.assign_together(*self._changes(plan, param, gradient, values, state))
+
+    def _changes(
+        self, plan: Plan, param: Param, gradient: Expr, values: Tensor, state: Sequence[Tensor]
+    ) -> list[tuple[Tensor, Term]]:
         plan.origin = Origin(param.layer.name, "update")
         weight, rate = values.as_expr(), self.rate * param.spec.lr_scale
         if decay := self.conf.weight_decay * param.spec.wd_scale:
@@ -78,7 +99,7 @@ class Updater:
             else:
                 weight -= rate * decay * slope
         change, *new_state = self.rule(gradient, rate, *state)
-        plan.assign_together((values, weight - change), *zip(state, new_state))
+        return [(values, weight - change), *zip(state, new_state)]
 
     def _root(self, square: Expr) -> Expr:
         """A root that is safe to divide by."""

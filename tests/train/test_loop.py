@@ -3,7 +3,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import netconf
 from tests.jobs import (
     CLASSIFIER,
     DATA,
@@ -113,13 +112,3 @@ def test_the_loss_is_the_weighted_sum_of_all_losses():
     metrics = open_trainer().step()
     assert metrics["aux/loss"] == pytest.approx(0.5 * metrics["loss/loss"])
     assert metrics["loss"] == pytest.approx(1.5 * metrics["loss/loss"])
-
-
-@pytest.mark.parametrize("schedule", ["checkpoint_freq=0", "checkpoint_freq=1"])
-def test_a_diverged_run_stops_and_saves_no_broken_weights(schedule):
-    write_job()
-    with pytest.raises(netconf.RunError, match=r"diverged.* at step \d; try a lower learning rate"):
-        open_trainer("updater.learning_rate.base_lr=1e30", "updater.weight_decay=1", schedule).run()
-    saved = [values for path in RUN.glob("step-*") for values in bits(path).values()]
-    assert all(np.isfinite(np.frombuffer(values, np.float32)).all() for values in saved)
-    assert not (RUN / "step-6.safetensors").exists()

@@ -1,0 +1,65 @@
+"""What the JSON in a checkpoint must look like. The file may be a stranger's."""
+
+from typing import Any
+
+from netconf.config.json_patterns import check_json, nullable
+from netconf.data.table_columns import NUMBER, TEXT
+from netconf.plan.tensor import MAX_ELEMENTS
+
+_COUNT = range(2**62)
+_SHAPE = [range(1, MAX_ELEMENTS + 1)]
+_COLUMN = {"name": str, "kind": {NUMBER, TEXT}}
+_NUMBERS = {"name": str, "kind": {NUMBER}, "unit": nullable(str), "mean": float, "std": float}
+
+
+def _has(value: Any, key: str) -> bool:
+    return isinstance(value, dict) and bool(value.get(key))
+
+
+def _input(column: Any) -> dict:
+    is_number = _has(column, "kind") and column["kind"] == NUMBER
+    return {**_NUMBERS, "fill": float, "marks_gaps": bool} if is_number else {**_COLUMN, "categories": [str]}
+
+
+def _table(fitted: Any) -> dict:
+    return {
+        "columns": [str],
+        "has_header": bool,
+        "mark": {".", ",", None},
+        "inputs": [_input],
+        "labels": [_COLUMN if _has(fitted, "classes") else _NUMBERS],
+        "classes": nullable([str]),
+        "left_out": {str: str},
+    }
+
+
+def _data_layer(record: Any) -> dict:
+    """Only training's layers have a position, and only some a vocabulary."""
+    form = {"name": str, "backend": str, "shape": _SHAPE, "class_names": nullable([str]), "fitted": nullable(_table)}
+    form |= {"label_shape": nullable(_SHAPE), "uncropped_shape": nullable(_SHAPE)}
+    others = {"position": _COUNT, "fingerprint": str, "vocabulary": str, "class_names": nullable([str])}
+    written = record if isinstance(record, dict) else {}
+    return {key: each for key, each in others.items() if key in written} | (form if "shape" in written else {})
+
+
+def _mean(pair: Any) -> Any:
+    """A total, and a count of samples."""
+    return [float] if isinstance(pair, list) and len(pair) == 2 and pair[1] else set()
+
+
+_PROGRESS = {
+    "step": _COUNT,
+    "job": str,
+    "job_path": lambda path: set() if "\0" in str(path) else str,
+    "overrides": [str],
+    "data": {str: _data_layer},
+    "unreported": {str: _mean},
+    "reported": {str: float},
+    "epoch_steps": _COUNT,
+    "best": nullable({"step": _COUNT, "phase": str, "metric": str, "value": float, str: dict}),
+}
+
+
+def check_progress(fields: dict[str, Any]) -> None:
+    """Raises a ValueError if they cannot be those of a `Progress`."""
+    check_json(fields, _PROGRESS, "its record")
