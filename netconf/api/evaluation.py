@@ -1,11 +1,13 @@
 """What `netconf test` does."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from netconf.api.devices import open_backend
 from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, open_job
+from netconf.api.pitfalls import pitfalls
 from netconf.api.weights import load_trained, with_trained_run
 from netconf.net.graph import lone_graph
 from netconf.train.confusion import Confusion
@@ -35,6 +37,8 @@ def evaluate_job(
     progress = files[-1].progress if files else None
     graph.job = in_steps(job, progress.epoch_steps if progress else 0)  # the schedule says where a partial test starts
     (evaluator := Evaluator(graph)).prepare()
+    for warning in pitfalls(None, [evaluator]):
+        logging.getLogger(__name__).info("%s", warning)
     confusions = [Confusion(graph)] if main_scorers(graph) else []
     metrics, text = evaluator.evaluate(progress.step if progress else job.step, watchers=confusions), take_text(graph)
     if not metrics and not text and has_length(job):

@@ -1,5 +1,6 @@
 """What `netconf check` and `netconf time` find out about a job."""
 
+import logging
 import statistics
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ import numpy as np
 
 from netconf.api.devices import open_backend
 from netconf.api.opening import PathLike, open_job
+from netconf.api.pitfalls import pitfalls
 from netconf.backends.backend import Program
 from netconf.config.errors import Problems
 from netconf.net.graph import Graph, new_store
@@ -70,6 +72,8 @@ def check_job(
         for layer in each.data_layers:
             with problems.collect():
                 layer.load()
+    for warning in pitfalls(graph, list(evaluators.values())):
+        logging.getLogger(__name__).info("%s", warning)
     return {
         "layers": layers,
         "parameters": sum(layer["parameters"] for layer in layers),

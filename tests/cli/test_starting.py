@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from netconf import Net, Trainer
+from netconf.api.starter_paths import portable
 from netconf.config.job import load_job
 from netconf.config.schema import message_class
 from netconf.interop.caffe.weights import array_blob
@@ -63,10 +64,11 @@ def test_three_commands_classify_a_table_from_any_folder(monkeypatch):
         "outputs": 2,
         "records": 60,
     }
+    netconf(f"train model.prototxt {QUICK} --set epochs=15")
     with monkeypatch.context() as elsewhere:
         Path("away").mkdir()
         elsewhere.chdir("away")
-        netconf(f"train ../model.prototxt {QUICK} --set epochs=15")
+        assert answer("test ../model.prototxt --device reference")["test"]["accuracy"] > 0.8
     right = [(row[1] == "up") == (a > 0) for row, (a, _) in zip(predictions("t.csv"), points, strict=True)]
     assert np.mean(right) > 0.9
 
@@ -77,6 +79,59 @@ def test_a_regression_predicts_in_the_tables_units():
     netconf(f"train model.prototxt {QUICK} --set epochs=25")
     values = np.array([float(row[1]) for row in predictions("t.csv")])
     assert np.abs(values - (5000 + 300 * points[:, 0])).mean() < 40
+    assert "For 'result' in its own units, multiply" in netconf("export model.prototxt -o m.caffemodel").stderr
+
+
+def test_a_tables_inputs_are_shown():
+    Path("t.csv").write_text("day,town,y\n" + "".join(f"{45000 + i * i},{'ab'[i % 2]},{i / 7}\n" for i in range(20)))
+    for text in (netconf("init --data t.csv").stderr, Path("model.prototxt").read_text()):
+        assert "numbers (1): 'day'." in text and "categories (1): 'town'." in text and "ignore_column" in text
+
+
+def test_an_earlier_best_is_pointed_out():
+    write_table("t.csv", lambda a, b: a > 0)
+    netconf("init --data t.csv")
+    best = answer(f"train model.prototxt {QUICK} --set early_stopping.min_delta=9 --epochs 2")["best"]
+    advice = f"name {best['checkpoint']} in place of the job"
+    assert advice in netconf("predict model.prototxt t.csv --device reference").stderr
+    assert answer(f"test {best['checkpoint']} --device reference")["test"]["loss"] == pytest.approx(best["value"])
+    netconf(f"train model.prototxt {QUICK} --steps 1")
+    assert "in place of" not in netconf("test model.prototxt --device reference").stderr
+
+
+def test_a_moved_project_resumes_exactly_and_fine_tunes(monkeypatch):
+    write_images("old/pets", side=16)
+    monkeypatch.chdir("old")
+    netconf("init --data pets")
+    options = f"{QUICK} --set updater.learning_rate.cosine_conf.steps=3 --set test_steps=1"
+    whole = answer(f"train model.prototxt {options} --steps 3 --workspace whole")
+    netconf(f"train model.prototxt {options} --steps 1")
+    netconf("init --data pets --from model.prototxt -o tuned")
+    monkeypatch.chdir("..")
+    Path("old").rename("new")
+    assert stores("new/model.prototxt")["kTrain"].pad
+    assert Trainer.from_file("new/tuned", "reference").step()["loss"] > 0
+    assert answer("train new/model.prototxt --device reference --resume --steps 3")["test"] == whole["test"]
+
+
+@pytest.mark.parametrize(
+    ("data", "job", "written"),
+    [
+        ("a/pets", "a/job", "pets"),
+        ("a/pets", "a/b/job", "../pets"),
+        ("a/link", "a/job", "link"),
+        ("a/pets", "a/b/c/job", None),
+        ("a/pets", "a/pets/job", None),
+        ("a/taken", "a/job", None),
+        ("a/~", "a/job", None),
+    ],
+)
+def test_near_data_is_named_relative_to_the_job(data, job, written):
+    for folder in ("a/pets", "a/b/c", "a/taken", "a/~", "taken"):
+        Path(folder).mkdir(parents=True)
+    Path("a/link").symlink_to(Path.cwd() / "taken")
+    path = str(Path(data).absolute())
+    assert portable(path, Path(job)) == (written or path)
 
 
 def test_settings_for_a_table_reach_the_job():
@@ -112,12 +167,17 @@ def test_pictures_of_trains_are_a_class():
     assert answer("init --data pets")["outputs"] == 2
 
 
-def test_a_lists_images_are_found_from_elsewhere():
+def test_a_lists_images_are_found_from_elsewhere(monkeypatch):
     write_images("pets")
     Path("lists").mkdir()
     Path("lists/all.txt").write_text("".join(f"{path} {path.parent.name}\n" for path in Path("pets").glob("*/*")))
     netconf("init --data lists/all.txt")
-    assert stores()["kTrain"].path_prefix == f"{Path.cwd()}/"
+    assert stores()["kTrain"].path_prefix == "../"
+    netconf(f"train model.prototxt {QUICK} --steps 1")
+    Path("new.txt").write_text("pets/red/1.png\n")
+    assert [row[0] for row in predictions("new.txt")] == ["pets/red/1.png"]
+    monkeypatch.chdir("pets/red")
+    assert answer("predict ../../model.prototxt ../../lists/all.txt --device reference")["count"] == 12
 
 
 @pytest.mark.parametrize(
@@ -133,6 +193,32 @@ def test_arrays_get_a_net_that_steps(shape, labels, task):
     np.savez("d.npz", data=np.random.default_rng(0).random((12, *shape)), label=labels)
     assert answer("init --data d.npz")["task"] == task
     assert Trainer.from_file("model.prototxt", "reference").step()["loss"] > 0
+
+
+@pytest.mark.parametrize(
+    ("names", "arrays"),
+    [
+        ("X y", {"kTrain": ("X", "y"), "kTest": ("X", "y")}),
+        ("y_test x_test y_train x_train", {"kTrain": ("x_train", "y_train"), "kTest": ("x_test", "y_test")}),
+        ("train_images train_labels test_images", dict.fromkeys(["kTrain", "kTest"], ("train_images", "train_labels"))),
+    ],
+)
+def test_arrays_are_known_by_their_usual_names(names, arrays):
+    np.savez(
+        "d.npz", **{name: np.arange(8) % 2 if "y" in name or "lab" in name else np.eye(8) for name in names.split()}
+    )
+    assert answer("init --data d.npz")["outputs"] == 2
+    assert {phase: (store.array, store.label_array) for phase, store in stores().items()} == arrays
+
+
+def test_data_that_would_be_misread_is_refused():
+    for names, message in [("a b", "x and y"), ("x y labels", "'y', 'labels', found both")]:
+        np.savez("d.npz", **dict.fromkeys(names.split(), np.eye(8)))
+        assert message in netconf("init --data d.npz", 2).stderr
+    write_images("set")
+    Path("set/red").rename("set/images")
+    Path("set/green").rename("set/Masks")
+    assert "found label images" in netconf("init --data set", 2).stderr
 
 
 @pytest.mark.parametrize("text", [DEPLOY, TRAIN_VAL], ids=["deploy", "train_val"])
@@ -168,6 +254,31 @@ def test_a_checkpoint_is_fine_tuned_on_the_same_columns():
     assert new.shapes["head"][1] == 1
     Path("new.csv").write_bytes(Path("new.csv").read_bytes().replace(b";a;b;", b";b;a;"))
     assert "the net has column 'a' where" in netconf(f"init --data new.csv --from {checkpoint} --force", 2).stderr
+
+
+def test_a_net_of_one_layer_has_nothing_to_fine_tune():
+    write_table("t.csv", lambda a, b: a > 0)
+    Path("job").write_text("""train_steps: 1 updater { learning_rate { base_lr: 0.1 } } neuralnet {
+      layer { name: "data" type: kRecordInput store_conf { path: "t.csv" label_column: "result" batchsize: 4 } }
+      layer { name: "fc" type: kInnerProduct innerproduct_conf { num_output: 2 } }
+      layer { name: "loss" type: kSoftmaxLoss srclayers: ["fc", "data"] } }""")
+    netconf(f"train job {QUICK}")
+    assert "only 'fc' has weights" in netconf("init --data t.csv --from job", 2).stderr
+
+
+def test_check_and_test_warn_of_a_partial_test():
+    write_table("t.csv", lambda a, b: a > 0)
+    netconf("init --data t.csv")
+    netconf(f"train model.prototxt {QUICK} --steps 1")
+    for command in ("check", "test --device reference"):
+        options = "--set test_steps=1 --set data@test.store_conf.batchsize=5"
+        assert "only a part" in netconf(f"{command} model.prototxt {options}").stderr
+
+
+def test_names_cannot_command_the_terminal():
+    write_table("t\x1b[2J.csv", lambda a, b: a)
+    for line in ("init --data t\x1b[2J.csv -o j\x1b]0", "data mean t\x1b[2J.csv -o m\x1b]0.npy"):
+        assert "\x1b" not in netconf(line).output
 
 
 @pytest.mark.parametrize(
