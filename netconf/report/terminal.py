@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from netconf.config.tree import printable
-from netconf.report.notes import format_text, say
+from netconf.report.notes import say
 from netconf.train.epochs import epoch_steps
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
@@ -67,7 +67,7 @@ class LineReporter(Listener):
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def on_text(self, text: str) -> None:
-        say(format_text(text))
+        say(text)
 
     def on_checkpoint(self, path: Path) -> None:
         say(f"Saved {printable(str(path))}")
