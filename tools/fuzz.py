@@ -10,6 +10,7 @@ import contextlib
 import faulthandler
 import io
 import itertools
+import logging
 import resource
 import signal
 import sys
@@ -110,6 +111,7 @@ def main() -> int:
     if unknown := set(options.readers) - set(READERS):
         parser.error(f"expected readers among {', '.join(READERS)}; found {', '.join(sorted(unknown))}")
     faulthandler.enable()
+    logging.getLogger("netconf").addHandler(logging.NullHandler())
     signal.signal(signal.SIGPROF, _stop_trial)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_DATA_BYTES, _MOST_DATA_BYTES))

@@ -7,15 +7,13 @@ those (bypass.py) then wires the block in.
 import functools
 from typing import Any
 
-from netconf.config.definitions import MAX_BLOCK_NESTING, Arguments, Definition, arguments_in, read_definitions
+from netconf.config.definitions import Arguments, Definition, arguments_in, read_definitions
 from netconf.config.errors import InputError, Problems, suggest
 from netconf.config.layer_trees import PHASES, changed, entry, is_disabled, name_of, only_in, phases_of
+from netconf.config.limits import MAX_BLOCK_NESTING, MAX_EXPANDED_VALUES, MAX_LAYERS, surcharge
 from netconf.config.reader import describe_unknown_field, fill_message
 from netconf.config.schema import message_class
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
-
-MAX_EXPANDED_LAYERS = 20_000
-MAX_EXPANDED_VALUES = 500_000
 
 _EXPANDING = ("block", "repeat", "args", "first_args")
 _FIELDS_OF_A_USE = ("name", "srclayers", *_EXPANDING, "enabled", "frozen", "include", "exclude")
@@ -69,7 +67,7 @@ class Expansion:
 
     def _count(self, what: str, count: int) -> None:
         self._made[what] += count
-        if self._made[what] > (limit := MAX_EXPANDED_LAYERS if what == "layers" else MAX_EXPANDED_VALUES):
+        if self._made[what] > (limit := MAX_LAYERS if what == "layers" else MAX_EXPANDED_VALUES):
             raise _TooLarge(f"blocks and repeats make more than {limit:,} {what}, the limit for a job")
 
     def _expanded(self, use: Block, definitions: dict[str, Definition]) -> list[Block]:
@@ -111,6 +109,7 @@ class Expansion:
                 text = f"block {quote(definition.name)} needs {quote(name)}, which it uses at {origin}; found no value"
                 raise _error(use, "args", text)
         layers = definition.copy_layers(use, arguments, functools.partial(self._count, "values"))
+        self._count("values", len(inputs) * (1 + surcharge(name_of(use))) + sum(map(surcharge, inputs)))
         entrances = [_junction(use, f"{name_of(use)}.{name}", source) for name, source in zip(inputs, sources)]
         body = [inherited for layer in layers if (inherited := _inheriting(layer, use))]
         return [
@@ -184,4 +183,6 @@ def _copied(message: Block) -> Block:
 
 
 def _size(value: Scalar | Block) -> int:
-    return 1 if isinstance(value, Scalar) else 1 + sum(1 + sum(map(_size, each.values)) for each in value.entries)
+    if isinstance(value, Scalar):
+        return 1 + surcharge(value.text)
+    return 1 + sum(1 + sum(map(_size, each.values)) for each in value.entries)

@@ -1,18 +1,20 @@
 """A block as it is defined: its layers, inputs and arguments, and the copy of them that one use makes."""
 
+import functools
 import graphlib
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from netconf.config.errors import InputError, Problems, suggest, within_block
 from netconf.config.layer_trees import changed, name_of
+from netconf.config.limits import MAX_BLOCK_NESTING, surcharge
 from netconf.config.reader import fill_message
 from netconf.config.schema import message_class
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
 
-MAX_BLOCK_NESTING = 16
-
 Arguments = dict[str, list[Scalar | Block]]
+_MOST_DOTS = 100  # in the name of a block's layer
 _ARGUMENT = re.compile(r"\$(\w+)")
 
 
@@ -44,38 +46,44 @@ class Definition:
     def copy_layers(self, use: Block, arguments: Arguments, count: Callable[[int], None]) -> list[Block]:
         """The layers with the use's name before theirs, and values for the arguments. `count` is told how many."""
 
+        @functools.cache
+        def placed(origin: str) -> str:
+            count(surcharge(origin := within_block(origin, quote(self.name), use.origin)))
+            return origin
+
         def copied(values: list[Scalar | Block], site: str | None = None) -> Iterator[Scalar | Block]:
             """`site` is where the values stand in for an argument."""
             count(len(values) + 1)
             for value in values:
-                origin = site or within_block(value.origin, quote(self.name), use.origin)
+                origin = site or placed(value.origin)
                 if isinstance(value, Block):
                     yield Block(origin, [copied_entry(each, site) for each in value.entries])
                 elif not site and (name := _argument_named(value)):
                     yield from copied(arguments[name], origin)
                 else:
+                    count(surcharge(value.text))
                     yield Scalar(origin, value.text, value.quoted)
 
         def copied_entry(entry: Entry, site: str | None) -> Entry:
-            origin = site or within_block(entry.origin, quote(self.name), use.origin)
-            return Entry(origin, entry.name, list(copied(entry.values, site)))
+            return Entry(site or placed(entry.origin), entry.name, list(copied(entry.values, site)))
 
         layers = [each for each in copied(list(self.layers)) if isinstance(each, Block)]
         for layer in layers:
-            self._qualify_names(layer, prefix=f"{name_of(use)}.")
+            self._qualify_names(layer, f"{name_of(use)}.", count)
         return layers
 
-    def _qualify_names(self, layer: Block, prefix: str) -> None:
+    def _qualify_names(self, layer: Block, prefix: str, count: Callable[[int], None]) -> None:
         params = layer.blocks("param")
         names = [*layer.values("name"), *layer.values("outputs"), *(n for each in params for n in each.values("name"))]
         references = [*layer.values("srclayers"), *(name for each in params for name in each.values("share_from"))]
         for name in [*names, *(each for each in references if isinstance(each, Scalar) and self._has(each.text))]:
             if isinstance(name, Scalar):
+                count(surcharge(prefix))
                 name.text = prefix + name.text
 
     def _has(self, name: str) -> bool:
         """Whether it is one of the block's own names, or starts with one, as `conv.weight` and `slice[0]` do."""
-        starts = [name, *(name[: end.start()] for end in re.finditer(r"[.\[]", name))]
+        starts = [name, *(name[: end.start()] for end in islice(re.finditer(r"[.\[]", name), _MOST_DOTS))]
         return name in self.inputs or name in self._param_names or not self._layer_names.isdisjoint(starts)
 
 

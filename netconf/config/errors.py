@@ -5,11 +5,17 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+MAX_PROBLEMS = 200
+MOST_COMPARISONS = 10_000  # in search of the sources that were meant; later messages suggest none
+_LONGEST_COMPARED = 100  # difflib takes quadratic time
 _USE_OF_A_BLOCK = re.compile(r"(?<=\d), in block .*?: layer '.*?': ")
 
 
 class Error(Exception):
-    """The base of every error that netconf raises on purpose."""
+    """The base of every error that netconf raises on purpose. Its message holds no control codes but line breaks."""
+
+    def __str__(self) -> str:
+        return _escaped(super().__str__())
 
 
 class InputError(Error):
@@ -17,7 +23,7 @@ class InputError(Error):
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
-        self.problems = problems
+        self.problems = tuple(map(_escaped, problems))
 
     def __str__(self) -> str:
         return "\n".join(self.problems)
@@ -27,10 +33,17 @@ class RunError(Error):
     """The input was sound but the run failed: it diverged, say, or the disk is full."""
 
 
+def _escaped(text: str) -> str:
+    """A message may quote a stranger's file, or what a library said about one."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+
+
 class Problems:
     """Gathers independent input errors, so that the user sees them all at once.
 
-    A fault in a block's definition is kept once, however many times the block is used.
+    A fault in a block's definition is kept once, however many times the block is used. Too many end the search.
     """
 
     def __init__(self) -> None:
@@ -41,6 +54,8 @@ class Problems:
         return list(self._messages.values())
 
     def add(self, error: InputError) -> None:
+        if len(self._messages) >= MAX_PROBLEMS:
+            raise InputError(*self.messages[:MAX_PROBLEMS], f"there are more problems than these {MAX_PROBLEMS}")
         for problem in error.problems:
             self._messages.setdefault(_USE_OF_A_BLOCK.sub(": ", problem, count=1), problem)
 
@@ -64,7 +79,7 @@ def within_block(origin: str, block: str, use_origin: str) -> str:
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, or else the first few."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5):
+    if nearest := difflib.get_close_matches(name[:_LONGEST_COMPARED].lower(), by_lower_case, n=1, cutoff=0.5):
         return f"; did you mean {by_lower_case[nearest[0]]!r}?"
     names = [repr(choice) for choice in by_lower_case.values()]
     return f"; expected one of {', '.join(names[:12])}{', ...' * (len(names) > 12)}" if names else ""

@@ -12,6 +12,7 @@ from netconf.config.blocks import Expansion
 from netconf.config.bypass import bypass_disabled_layers
 from netconf.config.errors import InputError, Problems
 from netconf.config.free_fields import has_free_fields
+from netconf.config.limits import MAX_FILE_BYTES, check_layer_count
 from netconf.config.overrides import apply_override, can_apply
 from netconf.config.paths import expand_home, suggest_file
 from netconf.config.reader import fill_message
@@ -19,8 +20,7 @@ from netconf.config.schema import message_class
 from netconf.config.section import Section
 from netconf.config.syntax import parse_text
 from netconf.config.tree import Block, Place, printable
-
-MAX_FILE_BYTES = 16 * 2**20
+from netconf.config.version import refuse_newer_format
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def read_tree(path: Path) -> Block:
 
 def build_job(tree: Block, path: Path, overrides: Sequence[str] = (), foreign: Section | None = None) -> Job:
     """Applies the overrides to `tree` and checks it. The folder of `path` is searched for the files that it names."""
+    refuse_newer_format(tree)
     if not tree.entries:
         raise InputError(f"{tree.origin}: the job is empty; expected at least neuralnet {{ layer {{ ... }} }}")
     if tree.blocks("model") and not tree.values("neuralnet"):
@@ -89,6 +90,7 @@ def _flatten(tree: Block, overrides: Sequence[str], problems: Problems) -> None:
         overrides, is_flat = waiting, not expansion.expand_one_level()
     for net in tree.blocks("neuralnet"):
         bypass_disabled_layers(net)
+        check_layer_count(len(net.values("layer")), net.origin)
 
 
 def _read_text(path: Path) -> str:

@@ -7,13 +7,11 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from netconf.config.errors import InputError, Problems, suggest
+from netconf.config.errors import MAX_PROBLEMS, InputError, Problems, suggest
 from netconf.config.free_fields import free_text, has_free_fields
 from netconf.config.rules import needed_fields, rule_of
 from netconf.config.scalars import BadValue, convert, describe_type
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
-
-MAX_PROBLEMS = 200
 
 
 def fill_message(message: Any, tree: Block, place: Place | None = None) -> None:
@@ -21,11 +19,7 @@ def fill_message(message: Any, tree: Block, place: Place | None = None) -> None:
     found = Problems()
     for error in islice(_fill(message, tree, place or Place(), message.DESCRIPTOR), MAX_PROBLEMS + 1):
         found.add(error)
-    problems = found.messages
-    if len(problems) > MAX_PROBLEMS:
-        problems[-1] = f"{tree.origin}: there are more problems than these {MAX_PROBLEMS}"
-    if problems:
-        raise InputError(*problems)
+    found.raise_any()
 
 
 def describe_unknown_field(name: str, descriptor: Any, root: Any) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,8 +91,10 @@ class Section:
             raise self.error("expected a path, found nothing", field, index)
         path = bundled_file(name) or expand_home(name)
         candidates = [path, self._job_folder / path]
-        if found := next(filter(exists, candidates), None):
-            return found
+        if found := list(filter(exists, candidates)):
+            if not found[0].samefile(found[-1]):
+                _note_choice(name, self._job_folder)
+            return found[0]
         folders = " or ".join(quote(str(folder)) for folder in dict.fromkeys([Path.cwd(), self._job_folder]))
         where = "" if path.is_absolute() else f" in {folders}"
         raise self.error(f"cannot find {quote(name)}{where}{suggest_file(candidates)}", field, index)
@@ -115,3 +119,9 @@ class Section:
     def _child(self, name: str, message: Any, block: Block, index: int | None = None) -> Section:
         folder = (block.translated_from or self)._job_folder  # a solver's net may lie elsewhere
         return Section(message, block, self._place.enter(name, block, index), folder)
+
+
+@functools.cache  # so that it is said once
+def _note_choice(name: str, job_folder: Path) -> None:
+    text = "Using the %s of the working directory, not the one beside the job in %s."
+    logging.getLogger(__name__).warning(text, quote(name), quote(str(job_folder)))

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from google.protobuf import text_encoding
 
 from netconf.config.errors import InputError
+from netconf.config.limits import MAX_NESTING, check_text_size
 from netconf.config.tree import Block, Entry, Place, Scalar, quote
-
-MAX_NESTING = 64
 
 _PUNCTUATION = frozenset("{}<>[]:,;")
 _CLOSERS = {"{": "}", "<": ">"}
@@ -30,6 +29,7 @@ _TOKEN = re.compile(
 
 
 def parse_text(text: str, file_name: str) -> Block:
+    check_text_size(text, file_name)
     return _Parser(text, file_name, is_file=True).read_file()
 
 

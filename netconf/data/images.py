@@ -120,7 +120,9 @@ def decoding_faults(name: str) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, ValueError, SyntaxError, IndexError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is too large: {str(error).partition(', could be')[0]}") from error
+    except (OSError, ValueError, SyntaxError, IndexError, EOFError) as error:
         raise InputError(f"{name} is a damaged image: {error}") from error
 
 

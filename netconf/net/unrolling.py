@@ -6,18 +6,18 @@ that lies on a loop, gets a copy `t#name` for each step.
 
 import contextlib
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from netconf.config.errors import InputError, Problems
 from netconf.layers.layer import Blob, Layer
 from netconf.layers.time_steps import Retime, Stack, Zeros
+from netconf.net.loops import find_loops
 from netconf.plan.tensor import Shape
 
 Wiring: TypeAlias = dict[Layer, list[str]]  # the names of the blobs that each layer reads
 
-MAX_STEPS, MAX_COPIES = 10_000, 100_000
+MAX_STEPS, MAX_COPIES, MAX_CONNECTIONS = 10_000, 100_000, 300_000
 
 
 class _Read(NamedTuple):
@@ -36,27 +36,39 @@ class Unroller:
     def __init__(self, wiring: Wiring, problems: Problems) -> None:
         self._producers = {name: layer for layer in wiring for name in layer.output_names}
         self._reads: dict[Layer, list[_Read]] = {}
-        for layer, names in wiring.items():
-            with problems.collect():
-                self._reads[layer] = self._reads_of(layer, names)
-        self._loops = _find_loops(wiring, self._producers)
+        self._loops = find_loops(
+            {k: [self._producers[n] for n in v if n in self._producers] for k, v in wiring.items()}
+        )
         self._copied = {each for each in wiring if each in self._loops or (each.steps > 1 and each.mixes_samples)}
         self.wiring: Wiring = {}
         self._inserted: set[str] = set()
-        if sum(layer.steps for layer in self._copied) > MAX_COPIES:
-            raise next(iter(self._copied)).spec.error(f"unrolling would make more than {MAX_COPIES:,} copies of layers")
+        self._check_size(wiring)
+        for layer, names in wiring.items():
+            with problems.collect():
+                self._reads[layer] = self._reads_of(layer, names)
         for layer, reads in self._reads.items():
             if layer in self._copied:
                 self._add_copies(layer, reads)
             else:
                 self.wiring[layer] = [self._retimed(layer, read, layer.steps) for read in reads]
 
+    def _check_size(self, wiring: Wiring) -> None:
+        copies = connections = 0
+        for layer, names in wiring.items():
+            if (steps := max(layer.steps, layer.output_steps)) > MAX_STEPS:
+                raise layer.spec.error(f"expected at most {MAX_STEPS:,} time steps, found {steps:,}")
+            spread = [name for name, kind in zip(names, layer.spec.unroll_conn_type) if kind == "kUnrollOneToAll"]
+            sources = [each for each in map(self._producers.get, spread) if each and not each.feeds_each_step]
+            reads = len(names) + sum(source.output_steps - 1 for source in sources)
+            copies += layer.steps * (layer in self._copied)
+            connections += reads * (layer.steps if layer in self._copied else 1)
+            if copies > MAX_COPIES:
+                raise layer.spec.error(f"unrolling would make more than {MAX_COPIES:,} copies of layers")
+            if connections > MAX_CONNECTIONS:
+                raise layer.spec.error(f"the net would have more than {MAX_CONNECTIONS:,} connections between layers")
+
     def _reads_of(self, layer: Layer, names: Sequence[str]) -> list[_Read]:
         spec, reads = layer.spec, []
-        if max(layer.steps, layer.output_steps) > MAX_STEPS:
-            raise spec.error(
-                f"expected at most {MAX_STEPS:,} time steps, found {max(layer.steps, layer.output_steps):,}"
-            )
         for field in ("unroll_conn_type", "shift"):
             if (count := len(getattr(spec, field))) > max(len(names), len(spec.srclayers)):
                 raise spec.error(f"expected at most one for each of the {len(names)} sources, found {count}", field)
@@ -78,7 +90,7 @@ class Unroller:
             elif kind == "kUnrollOneToAll" and not source.feeds_each_step:
                 reads += [_Read(name, step, 0) for step in range(source.output_steps)]
             elif layer.steps - shift_of(layer, i) <= source.output_steps:
-                reads.append(_Read(name, -shift_of(layer, i), 1))
+                reads.append(_Read(name, -min(shift_of(layer, i), layer.steps), 1))  # more would overflow addresses
             elif source.output_steps == 1 and layer.steps <= source.steps and not shift_of(layer, i):
                 reads.append(_Read(name, 0, 0))  # a data layer gives each step its one batch
             else:
@@ -118,21 +130,22 @@ class Unroller:
 
     def _at_step(self, reader: Layer, read: _Read, t: int) -> str:
         step, source, loop = read.start + t * read.stride, self._producers.get(read.blob), self._loops.get(reader, ())
-        if source not in loop or 0 <= step < source.steps:
+        if source is None or source not in loop or 0 <= step < source.steps:
             return self._retimed(reader, _Read(read.blob, step, 1), 1)
+        if (name := f"before#{read.blob}") in self._inserted:
+            return name
         outside = {
             r.blob: r for each in loop for r in self._reads.get(each, ()) if self._producers.get(r.blob) not in loop
         }
         reads = {each: [r.blob for r in self._reads.get(each, ())] for each in loop}
-        zeros = Zeros(
-            reader, f"before#{read.blob}", lambda blobs: _probe(reads, dict(zip(outside, blobs)), read.blob, reader)
-        )
+        zeros = Zeros(reader, name, lambda blobs: _probe(reads, dict(zip(outside, blobs)), read.blob, reader))
         return self._insert(zeros, [self._retimed(reader, each, 1) for each in outside.values()])
 
 
 def _probe(loop: Wiring, known: dict[str, Blob], wanted: str, reader: Layer) -> Shape:
     """The shape of a blob on a loop. A layer's known source stands in for its unknown ones, until all have a shape."""
     for _ in range(len(loop) + 1):
+        before = {name: blob.shape for name, blob in known.items()}
         for layer, names in loop.items():
             if found := [known[name] for name in names if name in known]:
                 apart = dataclasses.replace(layer.context, params=layer.context.params.empty())
@@ -140,31 +153,8 @@ def _probe(loop: Wiring, known: dict[str, Blob], wanted: str, reader: Layer) -> 
                 with contextlib.suppress(InputError):  # the real set-up reports a real fault
                     trial.connect([Blob(name, known.get(name, found[0]).tensor) for name in names])
                     known |= {blob.name: blob for blob in trial.outputs}
+        if before == {name: blob.shape for name, blob in known.items()}:
+            break
     if wanted not in known:
         raise reader.spec.error(f"the shape of {wanted!r} does not follow from what enters its loop", "shift")
     return known[wanted].shape
-
-
-def _find_loops(wiring: Wiring, producers: Mapping[str, Layer]) -> dict[Layer, tuple[Layer, ...]]:
-    """For each layer on a loop that a shift closes, all the layers of that loop."""
-    sources = {layer: [producers[name] for name in names if name in producers] for layer, names in wiring.items()}
-    readers = defaultdict(list)
-    for layer, each in sources.items():
-        for source in each:
-            readers[source].append(layer)
-    loops: dict[Layer, tuple[Layer, ...]] = {}
-    for layer in wiring:
-        if any(layer.spec.shift) and layer not in loops:
-            members = _reachable(layer, sources) & _reachable(layer, readers)
-            loops |= dict.fromkeys(members, tuple(each for each in wiring if each in members))
-    return loops
-
-
-def _reachable(start: Layer, edges: Mapping[Layer, Iterable[Layer]]) -> set[Layer]:
-    found: set[Layer] = set()
-    pending = [start]
-    while pending:
-        new = set(edges.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found

@@ -4,7 +4,7 @@ import graphlib
 import heapq
 from collections import Counter
 
-from netconf.config.errors import Problems, suggest
+from netconf.config.errors import MOST_COMPARISONS, Problems, suggest
 from netconf.config.section import Section
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Context, Layer, Phase
@@ -52,10 +52,10 @@ def wire(context: Context, problems: Problems) -> Wiring:
         previous = spec.outputs[:1] or [name]
     known = {name for spec in specs.values() for name in spec.outputs or [spec.name]}
     known |= {name for layer in wiring for name in layer.output_names}
-    for name, spec in specs.items():
-        for i, source in enumerate(spec.srclayers):
-            if source not in known:
-                problems.add(spec.error(_missing(context, source, known - {name}), "srclayers", i))
+    unknown = [(spec, i) for spec in specs.values() for i, source in enumerate(spec.srclayers) if source not in known]
+    for count, (spec, i) in enumerate(unknown):
+        choices = known - {spec.name} if count * len(known) < MOST_COMPARISONS else set()
+        problems.add(spec.error(_missing(context, spec.srclayers[i], choices), "srclayers", i))
     for dummy in [layer for layer in wiring if isinstance(layer, RNNDummy) and layer.conf.dynamic_srclayer]:
         if dummy.conf.dynamic_srclayer not in known:
             problems.add(dummy.conf.error(_missing(context, dummy.conf.dynamic_srclayer, known), "dynamic_srclayer"))

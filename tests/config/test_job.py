@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from netconf.config.errors import InputError
-from netconf.config.job import MAX_FILE_BYTES, load_job
+from netconf.config.job import load_job
+from netconf.config.limits import MAX_FILE_BYTES
 
 
 def test_reads_a_file_saved_on_windows(tmp_path):

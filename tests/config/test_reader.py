@@ -3,11 +3,12 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2, text_format
 
-from netconf.config.errors import InputError
+from netconf.config.errors import MAX_PROBLEMS, InputError
 from netconf.config.job import parse_job
-from netconf.config.reader import MAX_PROBLEMS, fill_message
+from netconf.config.limits import MAX_NESTING
+from netconf.config.reader import fill_message
 from netconf.config.schema import message_class
-from netconf.config.syntax import MAX_NESTING, parse_text
+from netconf.config.syntax import parse_text
 
 
 def parse(text):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from netconf.config.errors import InputError
-from netconf.config.job import parse_job
+from netconf.config.job import load_job, parse_job
 
 JOB = """\
 test_steps: 0
@@ -108,3 +108,14 @@ def test_finds_files(find, tmp_path, name, expected):
 def test_says_where_it_looked(find, name, expected):
     with pytest.raises(InputError, match=expected):
         find(name)
+
+
+def test_a_file_in_both_folders_is_named_once(tmp_path, monkeypatch, caplog):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs" / "job").write_text('checkpoint_path: "weights"')
+    for folder in (tmp_path, tmp_path / "jobs"):
+        (folder / "weights").touch()
+    for folder in (tmp_path / "jobs", tmp_path, tmp_path):
+        monkeypatch.chdir(folder)
+        assert load_job(tmp_path / "jobs" / "job").conf.find_file("checkpoint_path").samefile(folder / "weights")
+    assert caplog.text.count("Using the 'weights' of the working directory") == 1

@@ -11,6 +11,8 @@ from netconf.api.models import model_path
 from netconf.api.opening import open_job
 from netconf.interop.caffe.weights import write_caffemodel
 from tests.jobs import STATEFUL, input_layer, open_net, open_trainer, problems_of, write_job, write_net
+from tests.support.jobs import job, layer
+from tests.support.record_files import png
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 SHARED = os.environ.get("NETCONF_SHARED")
@@ -161,3 +163,24 @@ def test_a_converted_job_says_only_what_it_must():
     assert "already exists" in problems_of(convert_job, "net", "job.conf")[0]
     assert "is the job itself" in problems_of(convert_job, "net", "net", force=True)[0]
     assert "found a netconf job" in problems_of(convert_job, "job.conf", "other")[0]
+
+
+@pytest.mark.parametrize(
+    ("store", "steps"),
+    [
+        ('path: "table.csv"', "encode the table's columns as `netconf data info` lists them"),
+        ('path: "images" shape: [3, 4, 4]', "order the colours as RGB, resize to 4 x 4"),
+        (
+            'path: "images" shape: [3, 4, 4] resize_shorter: 5',
+            "order the colours as RGB, resize the shorter side to 5, crop the centre 4 x 4",
+        ),
+    ],
+)
+def test_the_preparation_includes_what_reading_does(store, steps):
+    Path("table.csv").write_text("size,label\n0.5,a\n1.5,b\n")
+    Path("images/cat").mkdir(parents=True)
+    Path("images/cat/0.png").write_bytes(png(np.zeros((3, 6, 6), np.uint8)))
+    data = layer("data", "kRecordInput", conf=f"store_conf {{ {store} batchsize: 1 }}")
+    Path("job").write_text(job(data, layer("fc", "kInnerProduct", conf="innerproduct_conf { num_output: 2 }")))
+    seeded("job")
+    assert exported("job")[0]["preprocessing"] == {"data": steps}

@@ -71,7 +71,7 @@ def _scalar(field: Any, old: Any, random: Random) -> Any:
         field.CPPTYPE_BOOL: [True, False],
         field.CPPTYPE_INT64: INTEGERS,
         field.CPPTYPE_INT32: [each for each in INTEGERS if each < 2**31],
-        **dict.fromkeys([field.CPPTYPE_FLOAT, field.CPPTYPE_DOUBLE], [*map(float, FLOATS)]),
+        **{key: [*map(float, FLOATS)] for key in [field.CPPTYPE_FLOAT, field.CPPTYPE_DOUBLE]},
     }
     return random.choice(options.get(field.cpp_type, [each for each in INTEGERS if 0 <= each < 2**32]))
 
@@ -144,7 +144,7 @@ def mutate_checkpoint(content: bytes, random: Random) -> bytes:
         case 2:  # the same bytes, as something else
             dtype, size = random.choice([("U8", 1), ("BOOL", 1), ("BF16", 2), ("F16", 2), ("I32", 4), ("F8_E4M3", 1)])
             shape = header[name]["shape"]
-            header[name] |= {"dtype": dtype, "shape": random.choice([shape, [1] * 70 + shape]) + [4 // size]}
+            header[name] |= {"dtype": dtype, "shape": [*random.choice([shape, [1] * 70 + shape]), 4 // size]}
         case 3:
             _change_json(header, random)
         case _:

@@ -14,7 +14,21 @@ from netconf.interop.caffe.recognition import caffe_message_name
 
 INTEGERS = [-(2**31), -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 9, 17, 64, 65_536, 2**31 - 1, 2**32 - 1, 2**63 - 1]
 FLOATS = ["0", "-0.0", "1", "-1", "0.5", "1e-45", "1e-30", "3e38", "-3e38", "1e39", "1e308", "nan", "inf"]
-NAMES = ["", " ", "\x1b[2J\x07", "a\rb\x9b", "\u202e", "\0", "0#data", "data[0]", "x[99]", "$x", "%s{0}", "é", "n" * 300]
+NAMES = [
+    "",
+    " ",
+    "\x1b[2J\x07",
+    "a\rb\x9b",
+    "\u202e",
+    "\0",
+    "0#data",
+    "data[0]",
+    "x[99]",
+    "$x",
+    "%s{0}",
+    "é",
+    "n" * 300,
+]
 _TOKENS = [*"{}<>[]:,;\"'\\#\n\r\0\x1b$-.", "\ufeff", "\\xff", "\\777", "\\ud800", "9" * 5000, "a {" * 100, "²"]
 _CELLS = [*NAMES, *FLOATS, "NA", '"', '"a\nb"', "1,5", "1.2.3", "12%", "$3", "5 kg", "Total", "9" * 400, "²", "label"]
 _NEVER_ADDED = {"dataset", "cluster"}  # they could start a download or other processes

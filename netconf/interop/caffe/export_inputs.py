@@ -2,7 +2,9 @@
 
 from netconf.config.section import Section
 from netconf.config.tree import quote
-from netconf.layers.inputs import Entry
+from netconf.data.framing import read_framing
+from netconf.data.stored import shape_text
+from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Layer
 from netconf.layers.preprocessing import ImagePreprocess, Mnist
 
@@ -29,19 +31,23 @@ def _steps(layer: Layer) -> list[str | None]:
         return [mean, _scaling(conf), _cropping(corner, conf.cropsize)]
     if layer.conf_field != "store_conf":
         return []
+    form = layer.form if isinstance(layer, RecordInput) else None
+    are_files = (form.backend if form else conf.backend) == "images"
+    framing = read_framing(conf, seed=None, shape_resizes=are_files)
     is_colour = layer.y.rank == 4 and layer.y.shape[1] == 3
     return [
-        f"order the colours as {conf.channel_order}" if is_colour and _has_colour_order(conf) else None,
-        "resize to " + " x ".join(map(str, conf.resize)) if conf.resize else None,
+        "encode the table's columns as `netconf data info` lists them" if form and form.fitted else None,
+        f"order the colours as {conf.channel_order}"
+        if is_colour and (are_files or conf.has("channel_order"))
+        else None,
+        f"resize to {shape_text(framing.size)}" if framing.size else None,
+        f"resize the shorter side to {framing.shorter}" if framing.shorter else None,
+        f"crop the centre {shape_text(framing.crop)}" if framing.crop and not conf.crop_size else None,
         _statistic(conf, "mean", "subtract"),
         _statistic(conf, "std", "divide by"),
         _scaling(conf),
         _cropping("centre", conf.crop_size),
     ]
-
-
-def _has_colour_order(conf: Section) -> bool:
-    return conf.has("channel_order") or conf.backend == "images"
 
 
 def _statistic(conf: Section, name: str, verb: str) -> str | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from netconf.config.errors import Problems
+from netconf.config.errors import MAX_PROBLEMS, Problems
 from netconf.config.section import Section
 from netconf.config.tree import Block, Scalar
 from netconf.interop.caffe.fields import to_block
@@ -44,7 +44,8 @@ def translate_net(net: Section, states: Mapping[Phase, State], uses_all: bool = 
                 parts = [part | {"behave_as": behaviour} for part in _native_layers(layer, net.force_backward)]
                 translated.append(_Translated(layer, alike, parts))
     has_rules = any(layer.include or layer.exclude for layer in net.layer)
-    faults = [list(wiring_faults(present[phase], states[phase].phase if has_rules else None)) for phase in states]
+    searches = (wiring_faults(present[phase], states[phase].phase if has_rules else None) for phase in states)
+    faults = [list(itertools.islice(search, MAX_PROBLEMS + 1)) for search in searches]
     if uses_all or all(faults):
         for fault in next(filter(None, faults), []):  # the other phases would repeat most of them
             problems.add(fault)
@@ -113,6 +114,7 @@ def _param_uses(each: _Translated) -> Iterator[Use]:
 def _name_layers(translated: list[_Translated]) -> None:
     """Names are unique within a phase. An input is named after its blob, and a repeated name becomes `name#2`."""
     taken: set[tuple[str, Phase]] = set()
+    numbers: dict[tuple, Iterator[int]] = defaultdict(lambda: itertools.count(1))  # no name is tried twice
     blobs = {name for each in translated for name in each.layer.top}
     parts = [(each, part) for each in translated for part in each.parts]
     inputs = [(each, part) for each, part in parts if issubclass(_class_of(part), Entry) and part["outputs"]]
@@ -122,7 +124,8 @@ def _name_layers(translated: list[_Translated]) -> None:
         taken.update((part["name"], phase) for phase in each.phases)
     for each, part in sorted(others, key=lambda pair: pair[1] is not pair[0].parts[0]):
         wish = part.get("name") or each.layer.name or each.layer.type
-        for name in itertools.chain([wish], (f"{wish}#{n}" for n in itertools.count(2))):
+        for n in numbers[wish, tuple(each.phases), bool(part["outputs"])]:
+            name = f"{wish}#{n}" if n > 1 else wish
             hides_a_blob = not part["outputs"] and name in blobs  # its output would take the layer's name
             if not hides_a_blob and taken.isdisjoint((name, phase) for phase in each.phases):
                 break

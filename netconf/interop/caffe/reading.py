@@ -1,11 +1,13 @@
 """Reads Caffe's text files."""
 
 import difflib
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from netconf.config.errors import InputError, Problems, suggest
+from netconf.config.errors import MAX_PROBLEMS, InputError, Problems, suggest
 from netconf.config.job import read_tree
-from netconf.config.reader import MAX_PROBLEMS, fill_message
+from netconf.config.reader import fill_message
 from netconf.config.schema import message_class
 from netconf.config.section import Section
 from netconf.config.tree import Block, Place, quote
@@ -32,7 +34,7 @@ def caffe_section(tree: Block, path: Path, message_name: str) -> Section:
     with problems.collect():
         fill_message(message, tree)
     if problems.messages:  # A fork's fields come with a fork's layers, and the user needs the whole list.
-        raise InputError(*_unknown_layers(nets)[:MAX_PROBLEMS], *problems.messages)
+        raise InputError(*islice(_unknown_layers(nets), MAX_PROBLEMS), *problems.messages)
     return Section(message, tree, Place(), path.absolute().parent)
 
 
@@ -44,11 +46,11 @@ def describe_unknown_type(name: str) -> str:
     return f"unknown layer type {quote(name)}{hint}"
 
 
-def _unknown_layers(nets: list[Block]) -> list[str]:
-    return [
+def _unknown_layers(nets: list[Block]) -> Iterator[str]:
+    return (
         str(Place(layer).error(layer.values("type")[0].origin, describe_unknown_type(name), "type"))
         for net in nets
         for layer in net.blocks("layer")
         for name in layer.texts("type")
         if name not in translators()
-    ]
+    )

@@ -14,6 +14,7 @@ from netconf.config.paths import exists
 from netconf.config.schema import message_class
 from netconf.config.tree import printable, quote
 from netconf.data.whole_file import whole_file
+from netconf.interop.caffe.hdf5_values import stored_values
 from netconf.interop.caffe.weights import HDF5_SIGNATURE, array_blob, blob_array, caffe_shape, hdf5_kind
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape, Tensor
@@ -53,7 +54,7 @@ def is_solver_state(path: Path) -> bool:
 def read_state(path: Path) -> SolverState:
     try:
         state = _read_hdf5(path) if first_bytes(path, len(HDF5_SIGNATURE)) == HDF5_SIGNATURE else _read_binary(path)
-        if state.step < 0:
+        if not 0 <= state.step < 2**31:
             raise ValueError(f"its iteration is {state.step}")
     except (DecodeError, OSError, ValueError, RuntimeError, KeyError, TypeError) as error:
         text = "expected a whole solverstate, found a damaged or cut-off one"
@@ -71,9 +72,9 @@ def _read_hdf5(path: Path) -> SolverState:
     import h5py
 
     with h5py.File(path, "r") as file:
-        step, changes = (int(np.asarray(file[name]).item()) for name in ("iter", "current_step"))
-        history = [np.asarray(file["history"][str(i)], np.float32) for i in range(len(file["history"]))]
-        return SolverState(path, step, os.fsdecode(file["learned_net"][()]), changes, history)
+        step, changes = (int(stored_values(file[name], "iu").item()) for name in ("iter", "current_step"))
+        history = [np.asarray(stored_values(file[f"history/{i}"]), np.float32) for i in range(len(file["history"]))]
+        return SolverState(path, step, os.fsdecode(stored_values(file["learned_net"], "SO").item()), changes, history)
 
 
 def write_state(state: SolverState, hdf5: bool) -> None:

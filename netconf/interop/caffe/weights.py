@@ -14,6 +14,7 @@ from netconf.config.errors import InputError
 from netconf.config.schema import message_class
 from netconf.config.tree import quote
 from netconf.data.whole_file import whole_file
+from netconf.interop.caffe.hdf5_values import stored_values
 from netconf.interop.caffe.wire import DELIMITED, field_start, fields
 from netconf.layers.layer import Layer
 from netconf.layers.linear import Convolution
@@ -95,10 +96,12 @@ class Caffemodel(Weights):
 def numbered(named: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Caffe lets layers share a name. The second is `name#2` here."""
     result: dict[str, Any] = {}
+    counts: dict[str, int] = {}
     for name, value in named:
-        key, count = name, 1
+        key = name
         while key in result:
-            key = f"{name}#{(count := count + 1)}"
+            counts[name] = counts.get(name, 1) + 1
+            key = f"{name}#{counts[name]}"
         result[key] = value
     return result
 
@@ -170,7 +173,7 @@ def _decode_layer(message: memoryview, version: tuple[int, int]) -> SavedLayer:
 
 
 def _decode_blob(message: memoryview) -> np.ndarray:
-    kind, payloads, rest = message_class("caffe.BlobProto"), {}, b""
+    kind, payloads, rest = message_class("caffe.BlobProto"), {}, bytearray()
     for field in fields(message):
         if field.number not in (_DATA, _DOUBLE_DATA, *_DIFFS):
             rest += field.encoded
@@ -179,7 +182,7 @@ def _decode_blob(message: memoryview) -> np.ndarray:
         else:  # the values come one by one, or in pieces; protobuf packs them
             (blob := kind.FromString(bytes(message))).DiscardUnknownFields()
             return blob_array(blob)
-    head = kind.FromString(rest)
+    head = kind.FromString(bytes(rest))
     is_legacy = any(map(head.HasField, _LEGACY_AXES))
     shape = tuple(getattr(head, axis) for axis in _LEGACY_AXES) if is_legacy else tuple(head.shape.dim)
     doubles = payloads.get(_DOUBLE_DATA)
@@ -200,7 +203,7 @@ def _hdf5_layers(path: Path) -> list[SavedLayer]:
     def visit(name: str, item: object) -> None:  # a layer's name may hold slashes, and then its groups nest
         if isinstance(item, h5py.Dataset):
             layer, _, position = name.rpartition("/")
-            layers.setdefault(layer, {})[int(position)] = np.asarray(item, np.float32)
+            layers.setdefault(layer, {})[int(position)] = np.asarray(stored_values(item), np.float32)
 
     with h5py.File(path, "r") as file:
         file["data"].visititems(visit)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from netconf.config.errors import InputError, suggest
+from netconf.config.errors import MOST_COMPARISONS, InputError, suggest
 from netconf.config.section import Section
 from netconf.config.tree import quote
 
@@ -19,7 +19,8 @@ def wiring_faults(layers: Sequence[Section], phase: str | None) -> Iterator[Inpu
     for position, layer in enumerate(layers):
         for i, name in enumerate(layer.bottom):
             if name not in writers and name not in missing:
-                yield layer.error(_describe_missing(name, writers, layers[position:], phase), "bottom", i)
+                suggests = len(missing) * len(writers) < MOST_COMPARISONS
+                yield layer.error(_describe_missing(name, writers, layers[position:], phase, suggests), "bottom", i)
                 missing.add(name)
             readers.setdefault(name, layer)
         for i, name in enumerate(layer.top):
@@ -64,10 +65,12 @@ def check_counts(layer: Section) -> None:
             raise layer.error(f"expected {count}, one for each {each}, found {found}", field)
 
 
-def _describe_missing(name: str, known: dict[str, Section], later: Sequence[Section], phase: str | None) -> str:
+def _describe_missing(
+    name: str, known: dict[str, Section], later: Sequence[Section], phase: str | None, suggests: bool
+) -> str:
     text = f"no earlier layer{f' of the {phase} net' if phase else ''} has the top {quote(name)}"
     if writer := next((layer for layer in later if name in layer.top and name not in layer.bottom), None):
         return f"{text}; layers run in file order, and {quote(writer.name)} comes later"
     if not known:
         return f"{text}; expected a data layer, or an input with its shape"
-    return text + suggest(name, known)
+    return text + suggest(name, known) if suggests else text
