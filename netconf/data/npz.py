@@ -37,7 +37,12 @@ def array_names(path: Path) -> list[str]:
 
 def _members(path: Path) -> dict[str, zipfile.ZipInfo]:
     with _archive(path) as archive:
-        return {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        members, names = archive.infolist(), archive.namelist()
+    if names and not any(name.endswith(".npy") for name in names):
+        is_sheet = "mimetype" in names or any(name.startswith("xl/") for name in names)
+        found = "a spreadsheet; save the sheet as CSV" if is_sheet else "a zip archive of other files; unpack it"
+        raise InputError(f"{quoted(path)}: expected NumPy's arrays, found {found}")
+    return {member.filename.removesuffix(".npy"): member for member in members}
 
 
 def is_npy(path: Path) -> bool:

@@ -116,6 +116,10 @@ def named_batches(path: Path, conf: Section, fitted: dict, size: int) -> Iterato
     rows = Rows(layout, columns_as_fitted(layout, conf, fitted, fitted["inputs"]), mark=fitted["mark"])
     encoder = Encoder(rows.columns, fitted)
     shape = _record_shape(conf, encoder.width, quoted(path))
+    empty = [int(line) for _, block in rows.blocks() for line in block[np.isnan(block[:, :-1]).all(axis=1), -1]]
+    if empty:
+        text = "%d of the rows of %s have none of the inputs, so their answers say nothing. The first is on line %d."
+        _log.warning(text, len(empty), quoted(path), empty[0])
     for _, block in rows.blocks(size):
         yield [f"{path}:{int(line)}" for line in block[:, -1]], encoder.records(block).reshape(-1, *shape)
 

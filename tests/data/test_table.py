@@ -227,3 +227,9 @@ def test_written_class_names_set_the_numbers(source):
     assert source(CLEAN, 'class_names: ["dog", "cow", "cat"]').labels.tolist() == [2, 0, 0, 2]
     numbered = source(columns(a=[1, 2], label=[2, 0]), 'class_names: ["dog", "cow", "cat"]')
     assert (numbered.labels.tolist(), numbered.class_names) == ([2, 0], ["dog", "cow", "cat"])
+
+
+def test_predicting_names_the_rows_without_inputs(source, saved, caplog):
+    path = saved("size,price,town\n1.5,,\n-,NA,\n2.5,1000,Oslo\n", "new.csv")
+    assert len(encode_table(path, store(), source(CLEAN).fitted)) == 3
+    assert "1 of the rows" in caplog.text and "line 3" in caplog.text
