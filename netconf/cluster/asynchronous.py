@@ -38,7 +38,7 @@ class AsynchronousLearner(TeamLearner):
         self._gathered_step: int | None = None
         self._furthest_step: int | None = None
         self._staleness: list[int] = []
-        self.lag = 0  # of the last group behind the first, when they finished
+        self.lag = 0  # steps between the slowest group and the furthest, when they stopped
 
     def _own_tensors(self) -> list[tuple[int, slice, Tensor]]:
         """This worker's pieces, each with its place in a server's table."""
