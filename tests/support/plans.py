@@ -49,3 +49,19 @@ def cpu_stages(plan, target):
 
 def variants_in(stages):
     return {step.launch.variant for stage in stages for work in stage for step in work.steps}
+
+
+def run_plan(plan, backend, feed):
+    """The program after one run on `feed`, an array for each tensor."""
+    program = backend.compile(plan)
+    for tensor, values in feed.items():
+        program.write(tensor, values)
+    program.run()
+    return program
+
+
+def noting_plans(backend):
+    """The list to which `backend` will add each plan that it compiles."""
+    plans, compile_plan = [], backend.compile
+    backend.compile = lambda plan: plans.append(plan) or compile_plan(plan)
+    return plans

@@ -1,14 +1,14 @@
 """Lowers a plan's operations to stages of kernel launches, places their buffers, and binds it all into one table."""
 
-import functools
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Container, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from netconf.backends.backend import Backend, Program
+from netconf.backends.cpu.allocator import Allocator
 from netconf.backends.cpu.constants import split_off_constants
 from netconf.backends.cpu.epilogue import join_epilogues
 from netconf.backends.cpu.kernel import Launch, Stage
@@ -16,17 +16,19 @@ from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.narrow import widen_narrow_gradients
 from netconf.backends.cpu.portions import InPortions, in_portions
 from netconf.backends.cpu.target import LEAST_CORES, Target, host_target, instruction_set
-from netconf.backends.cpu.task_table import TaskTable, aligned
+from netconf.backends.cpu.task_table import TaskTable
 from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
+from netconf.config.errors import InputError
 from netconf.plan.fuse import optimise
-from netconf.plan.memory import Usage, arena_bytes, padded_size, persistent_bytes, place
+from netconf.plan.memory import Usage, arena_bytes, padded_size, persistent_bytes
 from netconf.plan.ops import HostCall, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
-from netconf.plan.tensor import Buffer, Tensor
+from netconf.plan.tensor import MAX_ELEMENTS, Buffer, Tensor
 
 
 def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
+    """What a stage needs of the arena."""
     buffers = [buffer for work in stage for buffer in work.buffers]
     if isinstance(op, HostCall | InPortions):
         buffers = sorted(op.reads | op.writes, key=padded_size)
@@ -34,12 +36,17 @@ def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
     return Usage([buffer for buffer in buffers if buffer not in elsewhere], overwrites)
 
 
-def _memory_for(buffer: Buffer) -> np.ndarray:
-    return aligned(padded_size(buffer))[: buffer.nbytes].view(buffer.dtype)
+def _check_index_range(op: Op, stages: Sequence[Stage]) -> None:
+    """A copy that is packed into whole vectors can pass the limit that the blob itself keeps to."""
+    size = max((buffer.size for stage in stages for work in stage for buffer in work.buffers), default=0)
+    if size > MAX_ELEMENTS:
+        need = f"a working copy of {size:,} values, but the limit is {MAX_ELEMENTS:,}"
+        raise InputError(f"layer {op.origin.layer!r} needs {need}; use a smaller batch or layer")
 
 
 class CpuBackend(HostMemory, Backend):
     name = "cpu"
+    allocator = Allocator()
 
     def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
         self.threads = threads or usable_cores()
@@ -50,6 +57,7 @@ class CpuBackend(HostMemory, Backend):
         self.fresh: weakref.WeakSet[CpuProgram] = weakref.WeakSet()  # whose constant stages need not run again
 
     def note_changes(self, buffers: set[Buffer]) -> None:
+        """Programs that keep work on these persistent buffers will do it again."""
         if self.fresh:
             self.fresh -= {program for program in self.fresh if not program.sources.isdisjoint(buffers)}
 
@@ -60,7 +68,7 @@ class CpuBackend(HostMemory, Backend):
     def array(self, buffer: Buffer) -> np.ndarray:
         if buffer not in self._arrays and buffer.fill:
             check_memory(buffer.nbytes, fixed=buffer.nbytes)
-            buffer.fill(memory := _memory_for(buffer))
+            buffer.fill(memory := self.allocator.alone(buffer))
             self._arrays[buffer] = memory
         return self._arrays[buffer]
 
@@ -74,53 +82,53 @@ class CpuBackend(HostMemory, Backend):
 
 
 class CpuProgram(HostProgram):
+    """One list of stages: first the constant ones, which run only when their `sources` have changed, then the rest."""
+
     def __init__(self, backend: CpuBackend, ops: list[Op], inputs: set[Buffer], results: set[Buffer]) -> None:
         self._backend, self.inputs = backend, inputs
         ops, self._deferred = join_epilogues(ops, results)
         results = results.difference(self._deferred).union(*(product.reads for product in self._deferred.values()))
         joined = list(lower_ops(backend.target, ops))
+        for op, stages in joined:
+            _check_index_range(op, stages)
         constant, lowered, self.sources, kept = split_off_constants(joined, ops)
         self._persistent_writes = {buffer for op in ops for buffer in op.writes if buffer.persistent}
         self._stages = [*constant, *itertools.chain(*lowered)]  # also keeps the index tables alive
         self._ops = [op for op, _ in joined]
         self._starts = list(itertools.accumulate(map(len, lowered), initial=len(constant)))  # of each operation
+        self._bodies = {
+            op: CpuProgram(backend, op.ops, set(op.inputs), set(op.outputs)) for op in ops if isinstance(op, InPortions)
+        }
         self._in_python = {
-            start: self._python_part(op)
-            for op, start in zip(self._ops, self._starts)
-            if isinstance(op, HostCall | InPortions)
+            start: op for op, start in zip(self._ops, self._starts) if isinstance(op, HostCall | InPortions)
         }
 
-        usages = [_usage(op, stage, kept) for op, stages in zip(self._ops, lowered) for stage in stages]
-        offsets, nbytes = place([*(_usage(None, stage, kept) for stage in constant), *usages], inputs, results)
-        check_memory(nbytes, fixed=0)
-        arena = aligned(nbytes)
-        self._arrays = {b: arena[start : start + b.nbytes].view(b.dtype) for b, start in offsets.items()}
+        usages = [_usage(None, stage, kept) for stage in constant]
+        usages += [_usage(op, stage, kept) for op, stages in zip(self._ops, lowered) for stage in stages]
+        self._arrays = backend.allocator.arena(usages, inputs, results)
         self._hold_constants(kept)
-        self._table = TaskTable(self._stages, backend.target, backend.threads, self.array)
+        self._table = TaskTable(self._stages, backend.target, backend.threads, self.array, backend.allocator)
 
-    def _python_part(self, op: HostCall | InPortions) -> Callable[[], None]:
-        if isinstance(op, HostCall):
-            return functools.partial(self.call_host, op)
-        return functools.partial(
-            self._run_portions, op, CpuProgram(self._backend, op.ops, set(op.inputs), set(op.outputs))
-        )
+    def _each_portion(self, op: InPortions) -> Iterator["CpuProgram"]:
+        """Gives the body to run, with each portion's inputs in turn, and then collects its outputs."""
+        body = self._bodies[op]
 
-    def _run_portions(self, op: InPortions, body: "CpuProgram") -> None:
         def portion(whole: Buffer, inner: Buffer, number: int) -> np.ndarray:
             return self.array(whole).reshape(-1, inner.size)[number % (whole.size // inner.size)]
 
         for number in range(op.count):
             for inner, whole in op.inputs.items():
                 body.array(inner)[:] = portion(whole, inner, number)
-            body.run()
+            yield body
             for inner, whole in op.outputs.items():
                 portion(whole, inner, number)[:] = body.array(inner)
 
     def _hold_constants(self, recipes: dict[Buffer, Hashable]) -> None:
+        """They lie outside the arena, in the same memory as any other program's that have the same recipe."""
         known = {recipe: array for program in self._backend.fresh for recipe, array in program.constants.items()}
         missing = {recipe: buffer for buffer, recipe in recipes.items() if recipe not in known}
         check_memory(nbytes := sum(buffer.nbytes for buffer in missing.values()), fixed=nbytes)
-        known |= {recipe: _memory_for(buffer) for recipe, buffer in missing.items()}
+        known |= {recipe: self._backend.allocator.alone(buffer) for recipe, buffer in missing.items()}
         self.constants: dict[Hashable, np.ndarray] = {recipe: known[recipe] for recipe in recipes.values()}
         self._arrays |= {buffer: known[recipe] for buffer, recipe in recipes.items()}
 
@@ -129,10 +137,12 @@ class CpuProgram(HostProgram):
 
     def read(self, tensor: Tensor) -> np.ndarray:
         if product := self._deferred.get(tensor.buffer):
-            return tensor.view(self.read(product.a) @ self.read(product.b)).copy()
+            with np.errstate(all="ignore"):  # like the kernels, it overflows silently
+                return tensor.view(self.read(product.a) @ self.read(product.b)).copy()
         return super().read(tensor)
 
     def _refresh(self) -> None:
+        """Brings the constants up to date, and announces what this run will change."""
         if self.sources and self not in self._backend.fresh:
             self._table.run(0, self._starts[0])
             self._backend.fresh.add(self)
@@ -141,9 +151,13 @@ class CpuProgram(HostProgram):
     def run(self) -> None:
         self._refresh()
         first = self._starts[0]
-        for stage, call in self._in_python.items():
+        for stage, op in self._in_python.items():
             self._table.run(first, stage)
-            call()
+            if isinstance(op, HostCall):
+                self.call_host(op)
+            else:
+                for body in self._each_portion(op):
+                    body.run()
             first = stage
         self._table.run(first, len(self._stages))
 
@@ -151,9 +165,13 @@ class CpuProgram(HostProgram):
         self._refresh()
         times = []
         for op, (first, end) in zip(self._ops, itertools.pairwise(self._starts)):
+            if isinstance(op, InPortions):
+                portions = [body.profile() for body in self._each_portion(op)]
+                times += [(alike[0][0], sum(seconds for _, seconds in alike)) for alike in zip(*portions)]
+                continue
             start = time.perf_counter()
-            if isinstance(op, HostCall | InPortions):
-                self._in_python[first]()
+            if isinstance(op, HostCall):
+                self.call_host(op)
             else:
                 self._table.run(first, end)
             times.append((op.origin, time.perf_counter() - start))

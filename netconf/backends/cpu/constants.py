@@ -26,9 +26,10 @@ def _buffers(stages: Sequence[Stage]) -> set[Buffer]:
 
 
 def split_off_constants(lowered: Sequence[tuple[Op, list[Stage]]], ops: Sequence[Op]) -> Split:
+    """A map is constant as a whole. Of any other operation, so is a stage that only turns constants into scratch."""
     writers = Counter(buffer for op in ops for buffer in op.writes)
-    planned = set(writers).union(*(op.reads for op in ops))  # the rest is scratch
-    settled = {buffer for buffer in planned if buffer.persistent and not writers[buffer]}
+    planned = set(writers).union(*(op.reads for op in ops))  # with the scratch that varies, as that is met
+    settled = {buffer for buffer in planned if buffer.persistent and not writers[buffer]}  # constant, so far
     constant: list[Stage] = []
     varying: list[list[Stage]] = []
     for op, stages in lowered:

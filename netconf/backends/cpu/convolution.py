@@ -8,7 +8,8 @@ from netconf.backends.cpu import winograd
 from netconf.backends.cpu.kernel import Stage, offsets
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.packing import Packed
-from netconf.backends.cpu.product import Product, Result, stages_of
+from netconf.backends.cpu.product import Product
+from netconf.backends.cpu.product_stages import Result, lower_products
 from netconf.backends.cpu.regions import regions
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.tiling import choose_tiling
@@ -52,16 +53,16 @@ def lower_convolution(target: Target, op: Convolution, result: Result) -> Iterat
     panels = [each._replace(a=each.c) if lanewise else each for each in packed.panels(a_group_stride=channels)]
     products = [
         Product(
-            c=out.buffer,
-            c_rows=region.positions,
             a=source.buffer,
             a_rows=region.starts,
             a_depth=offsets(region.steps, (channels, 1)),
             b=packed.buffer,
             b_depth=offsets(region.taps * channels * width, (channels, width)),
+            c=out.buffer,
+            c_rows=region.positions,
             panels=panels,
             lanewise=lanewise,
         )
         for region in regions(out, source, op.window, forward)
     ]
-    yield from stages_of(target, products, result)
+    yield from lower_products(target, products, result)

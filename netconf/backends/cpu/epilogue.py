@@ -15,7 +15,7 @@ from netconf.plan.loops import can_merge, stride_along
 from netconf.plan.ops import Convolution, Map, MatMul, Op, Store
 from netconf.plan.tensor import Buffer, Tensor
 
-_MOST_NODES = 80
+_MOST_NODES = 80  # in an epilogue
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,10 @@ def storing(matrix: Tensor) -> Map:
 
 
 def join_epilogues(ops: Sequence[Op], results: set[Buffer]) -> Joining:
-    """A product waits for its first reader, and the two become one operation."""
+    """A product waits for its first reader, and the two become one operation.
+
+    The result is stored too if anything else wants it, except a gradient that only the caller might ask for.
+    """
     readers = Counter(buffer for op in ops for buffer in op.reads)
     writers = Counter(buffer for op in ops for buffer in op.writes)
     last_written = {buffer: i for i, op in enumerate(ops) for buffer in op.writes}
@@ -61,6 +64,7 @@ def join_epilogues(ops: Sequence[Op], results: set[Buffer]) -> Joining:
         op, out = joined[reader], result_matrix(product)
         if not isinstance(op, Map) or writers[out.buffer] > 1 or not (epilogue := _over_rows_and_columns(op, out)):
             continue
+        # Deferring needs the operands as the product saw them, after the run.
         can_defer = op.origin.part == "update" and all(
             not buffer.persistent and last_written.get(buffer, 0) <= position for buffer in product.reads
         )
@@ -100,6 +104,7 @@ def _over_rows_and_columns(op: Map, out: Tensor) -> Map | None:
         return None
     if any(node.op == "reduce" for node in op.nodes) or out.shape[1] == 1:
         return None
+    # The map's slow axes merge into the row, and its fast ones into the column.
     axes = sorted(op.axes, key=lambda each: -strides[each])
     replacements: dict[Expr, Expr] = {}
     for new, within_row in zip(out.axes, (False, True)):

@@ -8,7 +8,7 @@ from netconf.backends.cpu.kernel import Stage
 from netconf.backends.cpu.maps import lower_map
 from netconf.backends.cpu.matmul import Multiplier
 from netconf.backends.cpu.portions import InPortions
-from netconf.backends.cpu.product import Result
+from netconf.backends.cpu.product_stages import Result
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.weight_gradient import lower_weight_gradient
 from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from netconf.backends.cpu.kernel import Stage, offsets
 from netconf.backends.cpu.maps import assign
 from netconf.backends.cpu.packing import Packed
-from netconf.backends.cpu.product import Product, Result, panels_across, tile_cost
+from netconf.backends.cpu.product import Product
+from netconf.backends.cpu.product_stages import Result, lower_product
+from netconf.backends.cpu.product_tiles import panels_across, tile_cost
 from netconf.backends.cpu.target import Target
 from netconf.plan.ops import MatMul, Op
 from netconf.plan.tensor import Buffer, Tensor
@@ -58,8 +60,15 @@ class Multiplier:
                 yield from known[b].stages()
             right, step, panels = known[b].buffer, known[b].width, known[b].panels()
             walks_b = False
-        a_rows, a_depth = offsets((rows, a.strides[0])) + a.offset, offsets((depth, a.strides[1]))
-        c_rows, b_depth = offsets((rows, columns)), offsets((depth, step))
-        yield from Product(
-            out.buffer, c_rows, a.buffer, a_rows, a_depth, right, b_depth, panels, walks_b=walks_b
-        ).stages(target, result)
+        product = Product(
+            a=a.buffer,
+            a_rows=offsets((rows, a.strides[0])) + a.offset,
+            a_depth=offsets((depth, a.strides[1])),
+            b=right,
+            b_depth=offsets((depth, step)),
+            c=out.buffer,
+            c_rows=offsets((rows, columns)),
+            panels=panels,
+            walks_b=walks_b,
+        )
+        yield from lower_product(target, product, result)

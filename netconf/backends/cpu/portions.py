@@ -3,7 +3,7 @@
 It applies where nothing later needs those blobs, which is inference.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from netconf.plan.tensor import Buffer
 
 _FLOATS_PER_CORE = 2**19  # that an operation may touch, and still find in the shared cache
 _LEAST_PIXELS = 700  # in a portion, for which a convolution reads all its weights
+_WRITTEN_PER_COPIED = 5  # at least: floats that stay within a portion, for each that is copied out
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +36,14 @@ class InPortions(Op):
 
 
 def in_portions(ops: list[Op], results: set[Buffer], target: Target) -> list[Op]:
+    """The same operations, with the first few as one `InPortions` if that pays."""
     batch = next((op.x.shape[0] for op in ops if isinstance(op, Convolution)), 1)
-    room, (run, sampled) = _FLOATS_PER_CORE * target.cores, _separable_start(ops, batch)
-    touched = [sum(buffer.size for buffer in sampled & (op.reads | op.writes)) for op in run]
-    most = max(batch * room // max([*touched, 1]), 1)
-    size = next(n for n in range(min(most, batch), 0, -1) if batch % n == 0)
-    end = 0
-    for i, op in enumerate(run):
-        if isinstance(op, Convolution) and op.y.size // op.y.shape[1] // batch * size < _LEAST_PIXELS:
-            break
-        end = i + 1 if touched[i] > room or (end == i > 0 and isinstance(op, Map)) else end
+    separable, sampled = _separable_start(ops, batch)
+    size, end = _size_and_end(separable, sampled, batch, room=_FLOATS_PER_CORE * target.cores)
     run, rest = ops[:end], ops[end:]
     written = set().union(*(op.writes for op in run))
     leaving = written & results.union(*(op.reads | op.writes for op in rest))
-    if size == batch or 5 * sum(buffer.size for buffer in leaving) >= sum(buffer.size for buffer in written):
+    if size == batch or _WRITTEN_PER_COPIED * _floats(leaving) >= _floats(written):
         return ops
     entering = {buffer for op in run for buffer in op.reads - written if buffer in sampled or not buffer.persistent}
     inner = {buffer: Buffer(buffer.size // batch * size, buffer.dtype) for buffer in sampled}
@@ -57,11 +52,29 @@ def in_portions(ops: list[Op], results: set[Buffer], target: Target) -> list[Op]
     return [InPortions(body, batch // size, inputs, outputs, origin=run[0].origin), *rest]
 
 
+def _floats(buffers: Iterable[Buffer]) -> int:
+    return sum(buffer.size for buffer in buffers)
+
+
+def _size_and_end(ops: Sequence[Op], sampled: set[Buffer], batch: int, room: int) -> tuple[int, int]:
+    """The samples in a portion, and how many of `ops` take portions: up to the last that needs it, and its maps."""
+    touched = [_floats(sampled & (op.reads | op.writes)) for op in ops]
+    most = max(batch * room // max([*touched, 1]), 1)
+    size = next(n for n in range(min(most, batch), 0, -1) if batch % n == 0)
+    end = 0
+    for i, op in enumerate(ops):
+        if isinstance(op, Convolution) and op.y.size // op.y.shape[1] // batch * size < _LEAST_PIXELS:
+            break
+        if touched[i] > room or (end == i > 0 and isinstance(op, Map)):
+            end = i + 1
+    return size, end
+
+
 def _separable_start(ops: Sequence[Op], batch: int) -> tuple[list[Op], set[Buffer]]:
     """The first operations, as far as they keep samples apart, and the buffers that hold a row for each sample."""
     run: list[Op] = []
     sampled: set[Buffer] = set()
-    common: set[Buffer] = set()
+    common: set[Buffer] = set()  # the same for all samples
     for op in ops if batch > 1 else ():
         rows = _rows_in(op, batch)
         if rows is None or any(buffer.persistent for buffer in op.writes):
@@ -81,21 +94,27 @@ def _rows_in(op: Op, batch: int) -> set[Buffer] | None:
         return {op.x.buffer, op.y.buffer} if whole and op.result != "w" else None
     if not isinstance(op, Map):
         return None
-    if (n := axis(0, batch)) not in op.axes:
-        return set()
+    return _rows_in_map(op, n) if (n := axis(0, batch)) in op.axes else set()
+
+
+def _rows_in_map(op: Map, n: Expr) -> set[Buffer] | None:
+    """The sample's number `n` may only choose rows. A portion counts from 0, which would change a random draw, say."""
     accesses = [*op.loads, *(store.target for store in op.stores)]
-    own = [each for each in accesses if linear_form(each.args[0])[0].get(n, 0) * batch == each.value.size]
-    addresses, rows = {each.args[0] for each in own}, {each.value for each in own}
-    only_in_addresses = all(
-        n not in node.args or node in addresses or (node in own and node.args[0] is n) for node in op.nodes
-    ) and all(node in own or addresses.isdisjoint(node.args) for node in op.nodes)
-    is_summed = any(store.summed or store.value in addresses or store.value is n for store in op.stores)
-    return (
-        rows if only_in_addresses and not is_summed and all(e in own or e.value not in rows for e in accesses) else None
-    )
+    by_row = {each for each in accesses if linear_form(each.args[0])[0].get(n, 0) * n.size == each.value.size}
+    rows, addresses = {each.value for each in by_row}, {each.args[0] for each in by_row}
+    if any(store.summed or store.target not in by_row for store in op.stores):
+        return None
+    if any(each.value in rows and each not in by_row for each in accesses):
+        return None
+    used_otherwise = {store.value for store in op.stores}
+    for node in op.nodes:
+        if node not in addresses:
+            used_otherwise.update(node.args[1:] if node in by_row else node.args)
+    return rows if used_otherwise.isdisjoint({n, *addresses}) else None
 
 
 def _portion_of(op: Op, batch: int, size: int, inner: dict[Buffer, Buffer]) -> Op:
+    """`op` for `size` samples, on the `inner` buffers."""
     if isinstance(op, Convolution):
         x, y = (replace(each.narrow(0, 0, size), buffer=inner[each.buffer]) for each in (op.x, op.y))
         return replace(op, x=x, y=y)

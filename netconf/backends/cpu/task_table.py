@@ -4,26 +4,28 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from netconf.backends.cpu.allocator import Allocator
 from netconf.backends.cpu.compiler import address_of
 from netconf.backends.cpu.kernel import Argument, Chain, Launch, Local, Shared, Stage
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.threads import run_tasks
-from netconf.plan.memory import ALIGNMENT, padded_size
 from netconf.plan.tensor import Buffer
 
 
-def aligned(nbytes: int) -> np.ndarray:
-    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
+def _locals_of(work: Launch | Chain) -> list[Local]:
+    arguments = (argument for step in work.steps for argument in step.launch.arguments)
+    return list(dict.fromkeys(argument for argument in arguments if isinstance(argument, Local)))
 
 
-def _local_offsets(work: Launch | Chain) -> tuple[dict[Local, int], int]:
-    """Where each of its local buffers starts within a thread's scratch memory, and where the last ends."""
-    offsets, end = {}, 0
-    for argument in (argument for step in work.steps for argument in step.launch.arguments):
-        if isinstance(argument, Local) and argument not in offsets:
-            offsets[argument], end = end, end + padded_size(argument)
-    return offsets, end
+def _task_rows(stages: Sequence[Stage], stage_sizes: np.ndarray) -> np.ndarray:
+    """The launches of a stage take turns, so that they meet the same samples at the same time."""
+    counts = np.array([work.tasks for stage in stages for work in stage], np.int64)
+    lengths = np.array([len(work.steps) for stage in stages for work in stage], np.int64)
+    spans = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
+    numbers = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    progress = (numbers + 0.5) / np.repeat(counts, counts)
+    order = np.lexsort((progress, np.repeat(np.arange(len(stages)), stage_sizes)))
+    return np.column_stack([np.repeat(spans, counts, axis=0), numbers])[order]
 
 
 class TaskTable:
@@ -33,41 +35,34 @@ class TaskTable:
     """
 
     def __init__(
-        self, stages: Sequence[Stage], target: Target, threads: int, array: Callable[[Buffer], np.ndarray]
+        self,
+        stages: Sequence[Stage],
+        target: Target,
+        threads: int,
+        array: Callable[[Buffer], np.ndarray],
+        allocator: Allocator,
     ) -> None:
-        self._array = array
+        self._array, self._target = array, target
         self._bounds = np.cumsum([0, *(sum(work.tasks for work in stage) for stage in stages)])
-        threads = min(threads, np.diff(self._bounds).max(initial=1))
+        self._tasks = _task_rows(stages, stage_sizes := np.diff(self._bounds))
+        threads = min(threads, stage_sizes.max(initial=1))
         self._counters = np.zeros((threads + 1, len(stages) + 16), np.int64)  # rows share no cache line
-        works = [(work, *_local_offsets(work)) for stage in stages for work in stage]
-        self._scratch = [aligned(max((end for *_, end in works), default=0)) for _ in range(threads)]
-        self._arguments: list[np.ndarray] = []
-        steps: list[tuple[int, ...]] = []
-        spans = []
-        for work, offsets, _ in works:
-            spans.append((len(steps), len(steps) + len(work.steps)))
-            for launch, *numbers in work.steps:
-                words = self._words(launch, offsets)
-                stride = words.strides[0] if offsets else 0
-                steps.append((address_of(launch.variant, target), words.ctypes.data, stride, *numbers))
-        counts = np.array([work.tasks for work, *_ in works], np.int64)
-        numbers = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-        self._tasks = np.column_stack([np.repeat(np.array(spans, np.int64).reshape(-1, 2), counts, axis=0), numbers])
-        # The launches of a stage take turns, so that they meet the same samples at the same time.
-        sizes = np.diff(self._bounds)
-        stage = np.repeat(np.arange(len(stages)), sizes)
-        progress = (numbers + 0.5) / np.repeat(counts, counts)
-        self._tasks = self._tasks[np.lexsort((progress, stage))]
+        works = [work for stage in stages for work in stage]
+        chains = [_locals_of(work) for work in works if isinstance(work, Chain)]
+        self._scratch = [allocator.scratch(chains) for _ in range(threads)]
+        self._arguments: list[np.ndarray] = []  # kept alive for the steps, which hold only their addresses
+        steps = [(*self._call(launch), *numbers) for work in works for launch, *numbers in work.steps]
         self._steps = np.array(steps, np.int64).reshape(-1, 6)
 
-    def _words(self, launch: Launch, offsets: dict[Local, int]) -> np.ndarray:
-        """The arguments for each thread, or for all if they are the same."""
+    def _call(self, launch: Launch) -> tuple[int, int, int]:
+        """The start of a step's row. Threads have their own arguments only if some are local."""
+        has_locals = bool(_locals_of(launch))
         rows = [
-            [scratch.ctypes.data + offsets[a] if isinstance(a, Local) else self._word(a) for a in launch.arguments]
-            for scratch in (self._scratch if offsets else self._scratch[:1])
+            [scratch[each].ctypes.data if isinstance(each, Local) else self._word(each) for each in launch.arguments]
+            for scratch in (self._scratch if has_locals else self._scratch[:1])
         ]
-        self._arguments.append(np.array(rows, np.int64))
-        return self._arguments[-1]
+        self._arguments.append(words := np.array(rows, np.int64))
+        return address_of(launch.variant, self._target), words.ctypes.data, words.strides[0] if has_locals else 0
 
     def _word(self, argument: Argument) -> int:
         match argument:

@@ -28,7 +28,7 @@ class Tiles(NamedTuple):
     patterns: np.ndarray
     points: np.ndarray
     ahead: np.ndarray  # the first of the pixels that each tile fetches, for those a row of tiles later
-    fetched: int
+    fetched: int  # how many pixels that is
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,11 @@ class Tiling:
         spare = (0, count - len(starts))
         patterns = np.pad(patterns, spare, constant_values=len(present)) * len(steps)
         row = len(_corners(self.extent[-1], self.size[-1], self.dilation[-1])) if len(image) > 1 else 0
-        ahead = (np.arange(count) + int(1.5 * row) + 2) * (self.batch * math.prod(image)) // len(starts)
-        return Tiles(np.pad(starts, spare), patterns, points, ahead.astype(np.int32), math.prod(self.size))
+        pixels = self.batch * math.prod(image)
+        ahead = (np.arange(count) + int(1.5 * row) + 2) * pixels // len(starts)
+        fetched = math.prod(self.size)
+        ahead = ahead.clip(max=max(pixels - fetched, 0))  # within the image, since an epilogue may read an index there
+        return Tiles(np.pad(starts, spare), patterns, points, ahead.astype(np.int32), fetched)
 
 
 @functools.lru_cache(256)
@@ -88,10 +91,16 @@ def _corners(extent: int, size: int, dilation: int) -> np.ndarray:
     return corners[corners < extent]
 
 
+def _has_32_bit_offsets(op: Convolution) -> bool:
+    """A tile's points are counted from its corner, which may lie far out in the padding."""
+    margins = np.add(op.window.pad, op.window.reach)
+    return all(each.buffer.size + margins @ each.strides[2:] <= MAX_ELEMENTS for each in (op.x, op.y))
+
+
 def choose_tiling(target: Target, op: Convolution) -> Tiling | None:
     """The cheapest way by a rule of shapes alone, so every run takes the same. None is the direct way."""
     (kernel, stride, _, dilation), out = op.window, op.x if op.result == "x" else op.y
-    if max(stride) > 1 or max(kernel) == 1 or op.w.shape[1] == 1:
+    if max(stride) > 1 or max(kernel) == 1 or op.w.shape[1] == 1 or not _has_32_bit_offsets(op):
         return None
     filters, channels = op.w.shape[0] // op.groups, op.w.shape[1]
     depth, columns = (channels, filters) if op.result == "y" else (filters, channels)

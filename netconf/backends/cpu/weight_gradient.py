@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from netconf.backends.cpu import winograd
 from netconf.backends.cpu.convolution import is_depthwise, with_stored_padding
 from netconf.backends.cpu.kernel import Stage, ceil_div, offsets
 from netconf.backends.cpu.maps import assign
-from netconf.backends.cpu.product import Product, add_parts, panels_across, tile_cost
+from netconf.backends.cpu.product import Product
+from netconf.backends.cpu.product_stages import add_parts, lower_product
+from netconf.backends.cpu.product_tiles import panels_across, tile_cost
 from netconf.backends.cpu.regions import regions
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.tiling import choose_tiling
@@ -48,13 +49,30 @@ def _direct(target: Target, op: Convolution) -> Iterator[Stage]:
     ]
     transposing = _TRANSPOSE_COST * op.w.size / len(patches)
     if tile_cost(target, filters, along_patch) <= tile_cost(target, patch_size, along_filters) + transposing:
-        c_rows, a_rows = offsets((filters, patch_size)), offsets((filters, 1))
-        product = Product(op.w.buffer, c_rows, dy.buffer, a_rows, pixels, x.buffer, patches, along_patch)
-        yield from product.stages(target)
+        product = Product(
+            a=dy.buffer,
+            a_rows=offsets((filters, 1)),
+            a_depth=pixels,
+            b=x.buffer,
+            b_depth=patches,
+            c=op.w.buffer,
+            c_rows=offsets((filters, patch_size)),
+            panels=along_patch,
+        )
+        yield from lower_product(target, product)
     else:
-        turned, c_rows = Tensor.row_major((patch_size, op.w.shape[0])), offsets((patch_size, op.w.shape[0]))
-        product = Product(turned.buffer, c_rows, x.buffer, patch, patches, dy.buffer, pixels, along_filters)
-        yield from product.stages(target)
+        turned = Tensor.row_major((patch_size, op.w.shape[0]))
+        product = Product(
+            a=x.buffer,
+            a_rows=patch,
+            a_depth=patches,
+            b=dy.buffer,
+            b_depth=pixels,
+            c=turned.buffer,
+            c_rows=offsets((patch_size, op.w.shape[0])),
+            panels=along_filters,
+        )
+        yield from lower_product(target, product)
         yield from assign(target, op.w.as_matrix(), turned.T)
 
 
@@ -68,9 +86,18 @@ def _depthwise(target: Target, op: Convolution) -> Iterator[Stage]:
     yield from assign(target, partial, 0)
     stage = []
     for (pixels, patches, taps, steps), parts, first in zip(used, counts, itertools.accumulate(counts, initial=0)):
-        c_rows = taps * channels + first * turned.size
-        product = Product(partial.buffer, c_rows, op.x.buffer, steps, patches, op.y.buffer, pixels, panels)
-        stage += replace(product, lanewise=True).launches(target, parts, part_size=turned.size)
+        product = Product(
+            a=op.x.buffer,
+            a_rows=steps,
+            a_depth=patches,
+            b=op.y.buffer,
+            b_depth=pixels,
+            c=partial.buffer,
+            c_rows=taps * channels + first * turned.size,
+            panels=panels,
+            lanewise=True,
+        )
+        stage += product.launches_in_parts(target, parts, turned.size)
     yield stage
     yield from add_parts(target, turned.buffer, partial)
     yield from assign(target, op.w.as_matrix(), turned.T)

@@ -5,12 +5,17 @@ import pytest
 
 from netconf.backends.cpu.kernel import Chain
 from netconf.backends.cpu.minimal_filters import PRODUCT_COUNTS, apply_along_axes, minimal_filter, transposed
-from tests.support.checks import check_agreement, check_training
+from netconf.backends.cpu.tiling import Tiling, choose_tiling
+from netconf.plan.ops import Convolution
+from netconf.plan.tensor import Tensor
+from netconf.plan.window import Window
+from tests.support.checks import assert_close, check_agreement, check_training, opened
 from tests.support.draws import normal
+from tests.support.guard_bands import GuardedAllocator, cpu_with
 from tests.support.jobs import fields, inputs, job, layer
 from tests.support.layer_cases import convolution_case
 from tests.support.net_cases import NetCase
-from tests.support.plans import cpu_stages, training_plan, variants_in
+from tests.support.plans import cpu_stages, noting_plans, training_plan, variants_in
 from tests.support.targets import GEOMETRIES, cpu, target_for
 
 FILTERS = [(count + 1 - taps, taps) for count in PRODUCT_COUNTS for taps in range(2, count)]
@@ -47,10 +52,13 @@ def test_sharing_work_changes_no_transform(outputs, taps):
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_a_convolution_agrees(name):
     geometry = GEOMETRIES[list(CONVOLUTIONS).index(name) % len(GEOMETRIES)]
-    case, device = convolution_case(np.random.default_rng(0), *CONVOLUTIONS[name]), cpu(geometry)
-    plans, compile_plan = [], device.compile
-    device.compile = lambda plan: plans.append(plan) or compile_plan(plan)
+    case, device = (
+        convolution_case(np.random.default_rng(0), *CONVOLUTIONS[name]),
+        cpu_with(GuardedAllocator(), geometry),
+    )
+    plans = noting_plans(device)
     check_agreement(case, device)
+    device.allocator.check()
     for plan in plans:
         assert "planes_to_tiles" in {each.emit.__name__ for each in variants_in(cpu_stages(plan, device.target))}
 
@@ -78,4 +86,29 @@ def test_epilogues_with_sums_and_residuals_agree(shape, chained):
     stages = cpu_stages(training_plan(case), target_for("host"))
     assert "planes_to_tiles" in {each.emit.__name__ for each in variants_in(stages)}
     assert any(isinstance(work, Chain) for stage in stages for work in stage) == chained
-    check_training(case, cpu())
+    check_training(case, device := cpu_with(GuardedAllocator(), threads=2))
+    device.allocator.check()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_spoils_its_own_results_and_no_distant_ones(value):
+    case = convolution_case(np.random.default_rng(0), *CONVOLUTIONS["many tiles"])
+    case.sources[0][7, 3, 0, 0] = value
+    with opened(case, cpu()) as net:
+        y = net.forward(case.feed)["y"]
+    assert not np.isfinite(y[7, :, :2, :2]).any()
+    y[7, :, :6, :6] = case.expected[7, :, :6, :6]  # the largest tile
+    assert_close(y, case.expected)
+
+
+def test_pixels_are_fetched_ahead_only_within_the_image():
+    tiling = Tiling(batch=2, extent=(9, 30), size=(4, 4), kernel=(3, 3), dilation=(1, 1))
+    tiles = tiling.outputs(tiling.count + 5)
+    assert tiles.ahead.max() + tiles.fetched == 2 * 9 * 30
+
+
+@pytest.mark.parametrize(("dilation", "is_tiled"), [(2, True), (600, False)])
+def test_tiles_whose_offsets_would_overflow_are_not_chosen(dilation, is_tiled):
+    x, w = Tensor.new((1, 512, 2000, 2000)), Tensor.new((512, 512, 3, 3))
+    op = Convolution("y", x, w, x.twin(), Window((3, 3), (1, 1), (dilation,) * 2, (dilation,) * 2))
+    assert (choose_tiling(target_for("host"), op) is not None) == is_tiled
