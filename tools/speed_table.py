@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import netconf
 from netconf.backends.host import usable_cores
-from tools.bench.table import commands, cores, footprint, inference, steps, whole_run
+from tools.bench.table import commands, cores, division, footprint, inference, steps, whole_run
 from tools.bench.table.machine import describe_machine
 from tools.bench.table.report import Options, Report, as_markdown
 
@@ -26,6 +26,7 @@ SECTIONS = {
     "start": ("The first step", footprint.start),
     "threads": ("Two threads", cores.threads),
     "busy": ("A busy core", cores.busy),
+    "division": ("Many cores", division.division),
     "commands": ("Commands and calls", commands.commands),
 }
 

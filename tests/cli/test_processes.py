@@ -22,7 +22,7 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = set(re.findall(r"\| +(\w+)", result.stderr))
     assert "click" in imported and "Commands:" in result.stdout
-    assert not imported & {"numpy", "google", "numba", "rich"}
+    assert not imported & {"numpy", "google", "llvmlite", "rich"}
 
 
 def test_a_run_outlives_the_reader_of_its_progress():

@@ -44,7 +44,7 @@ class PoolingWorker:
             from netconf.backends.cpu.backend import CpuBackend
 
             self._forms = {name: lambda case: NetconfPass(case, CpuBackend(threads))}
-            self._setting = {each: version(each) for each in ("numpy", "numba")}
+            self._setting = {each: version(each) for each in ("numpy", "llvmlite")}
         else:
             from tools.bench.torch_pooling import TorchPass  # PyTorch and its threads stay out of netconf's process
             from tools.bench.torch_step import configure_host

@@ -30,7 +30,7 @@ class Worker:
     def __init__(self, name: str, **settings: Any) -> None:
         self._workload = workload = Workload(**settings)
         if name == "netconf":
-            self._make_step, self._setting = netconf_step, {each: version(each) for each in ("numpy", "numba")}
+            self._make_step, self._setting = netconf_step, {each: version(each) for each in ("numpy", "llvmlite")}
         else:
             from tools.bench import torch_step  # PyTorch and its threads stay out of netconf's process
 

@@ -39,12 +39,12 @@ class Builder:
     def zeros(self) -> Value:
         return self.constant(0, F32).spread(self.lanes)
 
-    def array(self, floats: int) -> Pointer:
+    def array(self, size: int, element: ir.Type = F32) -> Pointer:
         """Memory on the stack."""
         with self._builder.goto_entry_block():
-            memory = self._builder.alloca(F32, floats)
+            memory = self._builder.alloca(element, size)
         memory.align, memory.type = 64, POINTER
-        return Pointer(self._builder, memory, F32)
+        return Pointer(self._builder, memory, element)
 
     def lane_numbers(self) -> Value:
         return Value(self._builder, ir.VectorType(I32, self.lanes)(list(range(self.lanes))))
@@ -69,17 +69,26 @@ class Builder:
 
     def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """Use in a `for` statement, whose body Python runs once to emit the loop's."""
+        return self._loop(start, step, lambda i: i < stop, rolled=isinstance(stop, Value))
+
+    def while_(self, condition: Callable[[], Value]) -> Iterator[Value]:
+        """Likewise, and counts the turns."""
+        return self._loop(0, 1, lambda _: condition(), rolled=True)
+
+    def _loop(
+        self, start: Value | int, step: Value | int, goes_on: Callable[[Value], Value], rolled: bool
+    ) -> Iterator[Value]:
         builder, counter = self._builder, Variable(self.index(start))
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
         i = counter.value
-        builder.cbranch((i < stop).ir, body, after)
+        builder.cbranch(goes_on(i).ir, body, after)
         builder.position_at_end(body)
         yield i
         counter.value = i.like(builder.add(i.ir, self.index(step).ir, flags=["nsw"]))
         back = builder.branch(test)
-        if isinstance(stop, Value):
+        if rolled:
             self._keep_rolled(back)
         builder.position_at_end(after)
 

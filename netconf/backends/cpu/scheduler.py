@@ -1,59 +1,70 @@
-"""The loop that each thread runs, in Numba: a whole plan is one parallel call.
+"""The loop that each thread runs through a whole plan, without returning to Python.
 
 A thread first takes its own share of a stage's tasks, so that it tends to meet the same samples in each stage, and then
 what others have left. It waits only for tasks that have begun, so a thread that is late or absent delays nothing.
 """
 
-import numpy as np
-from numba import prange
-from numba.extending import register_jitable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from netconf.backends.cpu.intrinsics import FLUSH_DENORMALS, call_address, fetch, fetch_add, set_float_mode
+from netconf.backends.cpu.builder import Builder, Variable
+from netconf.backends.cpu.values import I32, Pointer, Value
 
+TASK_FIELDS, STEP_FIELDS = 3, 6
 _SPINS_BEFORE_YIELDING = 4096
+_FLUSH_DENORMALS = 0x8040  # x86's flags for them; some CPUs take a hundred times longer over such numbers
 
 
-@register_jitable
-def _work(
-    me: int, tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int
-) -> None:
+def work(
+    k: Builder, me: Value, tasks: Pointer, steps: Pointer, bounds: Pointer, stages: Value,
+    counters: Pointer, pitch: Value, threads: Value, yield_cpu: Value, *, is_x86: bool,
+) -> None:  # fmt: skip
     """`tasks` and `steps` are those of a `TaskTable`, and `bounds` has the task at which each stage starts.
 
     Each thread's row of `counters` counts what is claimed of its share of each stage; the last counts what is done.
     """
-    threads = len(counters) - 1
-    done = counters[threads]
-    mode = set_float_mode(-1, FLUSH_DENORMALS)
-    for stage in range(len(bounds) - 1):
-        count, finished = bounds[stage + 1] - bounds[stage], 0
-        for turn in range(threads):
-            owner = (me + turn) % threads
-            first, end = (count * owner + threads - 1) // threads, (count * (owner + 1) + threads - 1) // threads
-            while first < end and fetch(counters[owner], stage) < end - first:
-                i = first + fetch_add(counters[owner], stage, 1)
-                if i < end:
-                    row = bounds[stage] + i
-                    for s in range(tasks[row, 0], tasks[row, 1]):
-                        for number in range(steps[s, 5]):
-                            task = steps[s, 3] + tasks[row, 2] * steps[s, 4] + number
-                            call_address(steps[s, 0], steps[s, 1] + me * steps[s, 2], task)
-                    finished += 1
-        if finished:
-            fetch_add(done, stage, finished)
-        spins = 0
-        while fetch(done, stage) < count:
-            spins += 1
-            if spins > _SPINS_BEFORE_YIELDING:
-                call_address(yield_cpu, 0, 0)
-    set_float_mode(0, mode)
+    with _flushing_denormals(k, is_x86):
+        for stage in k.range(0, stages):
+            count, finished = bounds[stage + 1] - bounds[stage], Variable(k.index(0))
+            for turn in k.range(0, threads):
+                owner = (me + turn) % threads
+                first, end = ((count * each + threads - 1) // threads for each in (owner, owner + 1))
+                for i in _claims(k, counters + owner * pitch + stage, end - first):
+                    _run_task(k, me, tasks + (bounds[stage] + first + i) * TASK_FIELDS, steps)
+                    finished.value += 1
+            _wait_for_all(k, counters + threads * pitch + stage, finished.value, count, yield_cpu)
 
 
-def run_alone(tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int) -> None:
-    _work(0, tasks, steps, bounds, counters, yield_cpu)
+def _claims(k: Builder, claimed: Pointer, count: Value) -> Iterator[Value]:
+    """Looking first spares the owner's cache line once nothing is left."""
+    for _ in k.while_(lambda: claimed.fetch() < count):
+        with k.when((i := claimed.fetch_and_add(k.index(1))) < count):
+            yield i
 
 
-def run_together(
-    tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray, yield_cpu: int
-) -> None:
-    for me in prange(len(counters) - 1):
-        _work(np.int64(me), tasks, steps, bounds, counters, yield_cpu)
+def _run_task(k: Builder, me: Value, task: Pointer, steps: Pointer) -> None:
+    for s in k.range(task[0], task[1]):
+        kernel, arguments, apart, first, stride, length = (steps[s * STEP_FIELDS + i] for i in range(STEP_FIELDS))
+        for i in k.range(0, length):
+            kernel.call(arguments + me * apart, first + task[2] * stride + i)
+
+
+def _wait_for_all(k: Builder, done: Pointer, finished: Value, count: Value, yield_cpu: Value) -> None:
+    with k.when(finished > 0):
+        done.fetch_and_add(finished)
+    for spins in k.while_(lambda: done.fetch() < count):
+        with k.when(spins > _SPINS_BEFORE_YIELDING):
+            yield_cpu.call()
+
+
+@contextmanager
+def _flushing_denormals(k: Builder, is_x86: bool) -> Iterator[None]:
+    if not is_x86:
+        yield
+        return
+    before, during = k.array(1, I32), k.array(1, I32)
+    before.pass_to("llvm.x86.sse.stmxcsr")
+    during.store(before.load() | _FLUSH_DENORMALS)
+    during.pass_to("llvm.x86.sse.ldmxcsr")
+    yield
+    before.pass_to("llvm.x86.sse.ldmxcsr")

@@ -1,9 +1,9 @@
 """The instruction set that kernels are made for, and the register tiles that suit it."""
 
+import os
 from typing import NamedTuple
 
 from llvmlite import binding
-from numba import config
 
 LEAST_CORES = 8  # so that up to this many threads, their number changes no bit of a result
 
@@ -44,6 +44,7 @@ def instruction_set(features: str) -> str:
 
 
 def host_target() -> Target:
-    """This machine, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name a narrower one."""
-    features = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return Target(config.CPU_NAME or binding.get_host_cpu_name(), features, *SHAPES[instruction_set(features)])
+    """This machine, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name a narrower one, as they do for Numba."""
+    features = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten())
+    cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+    return Target(cpu, features, *SHAPES[instruction_set(features)])

@@ -6,8 +6,9 @@ import numpy as np
 
 from netconf.backends.cpu.compiler import address_of
 from netconf.backends.cpu.kernel import Argument, Chain, Launch, Local, Shared, Stage
+from netconf.backends.cpu.scheduler import STEP_FIELDS
 from netconf.backends.cpu.target import Target
-from netconf.backends.cpu.threads import run_tasks
+from netconf.backends.cpu.threads import Scheduler
 from netconf.plan.memory import ALIGNMENT, padded_size
 from netconf.plan.tensor import Buffer
 
@@ -38,7 +39,6 @@ class TaskTable:
         self._array = array
         self._bounds = np.cumsum([0, *(sum(work.tasks for work in stage) for stage in stages)])
         threads = min(threads, np.diff(self._bounds).max(initial=1))
-        self._counters = np.zeros((threads + 1, len(stages) + 16), np.int64)  # rows share no cache line
         works = [(work, *_local_offsets(work)) for stage in stages for work in stage]
         self._scratch = [aligned(max((end for *_, end in works), default=0)) for _ in range(threads)]
         self._arguments: list[np.ndarray] = []
@@ -58,7 +58,8 @@ class TaskTable:
         stage = np.repeat(np.arange(len(stages)), sizes)
         progress = (numbers + 0.5) / np.repeat(counts, counts)
         self._tasks = self._tasks[np.lexsort((progress, stage))]
-        self._steps = np.array(steps, np.int64).reshape(-1, 6)
+        self._steps = np.array(steps, np.int64).reshape(-1, STEP_FIELDS)
+        self.run = Scheduler(target, int(threads), self._tasks, self._steps, self._bounds).run
 
     def _words(self, launch: Launch, offsets: dict[Local, int]) -> np.ndarray:
         """The arguments for each thread, or for all if they are the same."""
@@ -79,6 +80,3 @@ class TaskTable:
                 with np.errstate(over="ignore"):
                     return int(np.float32(argument).view(np.uint32))
         return argument
-
-    def run(self, first: int, end: int) -> None:
-        run_tasks(self._tasks, self._steps, self._bounds[first : end + 1], self._counters)

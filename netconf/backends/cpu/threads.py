@@ -1,44 +1,57 @@
-"""Compiling the scheduler, and calling it safely whichever threading layer Numba finds."""
+"""Running the scheduler on the caller's thread and on helpers. Its machine code runs without the interpreter's lock."""
 
-import contextlib
 import ctypes
 import functools
 import os
-import sysconfig
-from collections.abc import Callable
-from pathlib import Path
+import platform
+import threading
+from queue import SimpleQueue
 
 import numpy as np
 
-from netconf.backends.cpu import scheduler
-from netconf.backends.cpu.numba_cache import compile_with_numba
-from netconf.locks import Lock
+from netconf.backends.cpu.compiler import address_of
+from netconf.backends.cpu.kernel import Variant
+from netconf.backends.cpu.scheduler import work
+from netconf.backends.cpu.target import Target
 
-_SIGNATURE = "void(int64[:, ::1], int64[:, ::1], int64[::1], int64[:, ::1], int64)"
 _YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
-_lock = Lock()  # one layer aborts when two threads call it
+_TABLE, _NUMBER = "shared int64", "index"
+_VARIANT = Variant(
+    work,
+    (_TABLE, _TABLE, _TABLE, _NUMBER, _TABLE, _NUMBER, _NUMBER, _NUMBER),
+    (("is_x86", platform.machine() in ("x86_64", "AMD64")),),
+)
+_GAP = 16  # before each row of counters, so that no two share a cache line
+
+
+class Scheduler:
+    def __init__(self, target: Target, threads: int, tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray) -> None:
+        self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address_of(_VARIANT, target))
+        self._threads, self._tables = threads, (tasks, steps, bounds)
+        self._addresses = [table.ctypes.data for table in self._tables]
+
+    def run(self, first: int, end: int) -> None:
+        """Runs these stages. Each run has counters of its own, in which a helper that comes too late finds no work."""
+        (tasks, steps, bounds), threads, pitch = self._addresses, self._threads, end - first + _GAP
+        words = (ctypes.c_int64 * (_GAP + (threads + 1) * pitch))()  # the arguments, and then the counters
+        counters = ctypes.addressof(words) + 8 * _GAP
+        words[:8] = tasks, steps, bounds + 8 * first, end - first, counters, pitch, threads, _YIELD_CPU
+        for me in range(1, threads):
+            _helper(os.getpid(), me).put((self, words))
+        self._work(words, 0)
 
 
 @functools.cache
-def _compiled(parallel: bool) -> Callable[..., None]:
-    with contextlib.suppress(OSError):  # the quickest layer; pip puts it where Numba does not look
-        ctypes.CDLL(str(Path(sysconfig.get_path("data"), "lib", "libtbb.so.12")))
-    function = scheduler.run_together if parallel else scheduler.run_alone
-    return compile_with_numba(function, _SIGNATURE, parallel=parallel, nogil=True, error_model="numpy")
+def _helper(process: int, me: int) -> SimpleQueue:
+    """The queue of thread number `me`. A forked child has none of its parent's threads, and starts its own."""
+    runs: SimpleQueue[tuple[Scheduler, ctypes.Array]] = SimpleQueue()
 
+    def join(scheduler: Scheduler, words: ctypes.Array) -> None:
+        scheduler._work(words, me)
 
-@functools.cache
-def _owner_of_pool() -> int:
-    """The process that first used the threads. They do not exist in its forked children."""
-    return os.getpid()
+    def serve() -> None:
+        while True:
+            join(*runs.get())
 
-
-def run_tasks(tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray, counters: np.ndarray) -> None:
-    counters.fill(0)
-    if len(counters) > 2 and _owner_of_pool() == os.getpid():
-        with _lock:
-            _compiled(True)(tasks, steps, bounds, counters, _YIELD_CPU)
-    else:
-        with _lock:
-            run = _compiled(False)
-        run(tasks, steps, bounds, counters, _YIELD_CPU)
+    threading.Thread(target=serve, name=f"netconf-cpu-{me}", daemon=True).start()
+    return runs

@@ -12,7 +12,7 @@ from llvmlite import ir
 
 F32, I1, I8, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 POINTER = ir.PointerType()
-ELEMENTS = {"float32": F32, "int32": I32, "uint32": I32, "uint8": I8}
+ELEMENTS = {"float32": F32, "int32": I32, "uint32": I32, "uint8": I8, "int64": I64}
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
@@ -47,6 +47,7 @@ class Value:
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swap=True)
     __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")
     __and__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "xor")
+    __or__ = _arithmetic("", "or_")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
 
     def like(self, value: ir.Value) -> Value:
@@ -119,6 +120,11 @@ class Value:
     def apply(self, intrinsic: str) -> Value:
         return self.like(call(self.builder, f"llvm.{intrinsic}.{_suffix(self.ir.type)}", self.ir.type, self.ir))
 
+    def call(self, *arguments: Value) -> None:
+        """Calls the function at this address."""
+        kind = ir.FunctionType(ir.VoidType(), [each.ir.type for each in arguments])
+        self.builder.call(self.builder.inttoptr(self.ir, kind.as_pointer()), [each.ir for each in arguments])
+
     def shuffle(self, other: Value, picks: Sequence[int]) -> Value:
         """Picks lanes from this vector followed by `other`."""
         return self.like(self.builder.shuffle_vector(self.ir, other.ir, ir.VectorType(I32, len(picks))(list(picks))))
@@ -180,6 +186,16 @@ class Pointer:
         else:
             name = self._masked("store", "scatter", value.ir.type)
             call(self.builder, name, ir.VoidType(), value.ir, self.ir, mask.ir)
+
+    def fetch(self) -> Value:
+        """An atomic load, after which all that the writer did before is visible."""
+        return Value(self.builder, self.builder.load_atomic(self.ir, "acquire", 8, typ=self.element))
+
+    def fetch_and_add(self, amount: Value) -> Value:
+        return amount.like(self.builder.atomic_rmw("add", self.ir, amount.ir, "acq_rel"))
+
+    def pass_to(self, intrinsic: str) -> None:
+        call(self.builder, intrinsic, ir.VoidType(), self.ir)
 
     def prefetch(self) -> None:
         """Any address will do."""

@@ -54,7 +54,7 @@ def test_it_names_every_missing_package_in_one_command(bare_checkout):
     finished = run_bare(bare_checkout, "tools/gpu_check.py")
     (command,) = [line for line in finished.stderr.splitlines() if "pip install" in line]
     assert finished.returncode == 2 and "click" not in command
-    assert all(name in command for name in ("'numba>=", "'cupy-cuda13x", "'cuda-toolkit[", " torch"))
+    assert all(name in command for name in ("'llvmlite>=", "'cupy-cuda13x", "'cuda-toolkit[", " torch"))
 
 
 def test_child_processes_find_the_carried_packages(bare_checkout):

@@ -9,7 +9,7 @@ import psutil
 from netconf.backends.host import usable_cores
 from tools.bench.comparison import describe_host
 
-_LIBRARIES = ("numpy", "numba", "torch", "onnxruntime")
+_LIBRARIES = ("numpy", "llvmlite", "torch", "onnxruntime")
 
 
 def vector_extension() -> str:
