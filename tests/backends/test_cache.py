@@ -13,12 +13,11 @@ DAMAGE = {
     "holed": lambda content: content[: len(content) // 4] + bytes(len(content) // 2) + content[-(len(content) // 4) :],
 }
 SCRIPT = """
-import logging, numba.core.event
+import logging
 logging.basicConfig(level=logging.INFO)
 from tests.support.jobs import open_layer
 from tests.support.targets import cpu
-with numba.core.event.install_timer("numba:compile", lambda seconds: logging.info("Compiling with Numba")):
-    print(open_layer("kReLU", (3,), device=cpu(threads=1)).forward({"x0": [-1, 2, 3]})["y"])
+print(open_layer("kReLU", (3,), device=cpu(threads=1)).forward({"x0": [-1, 2, 3]})["y"])
 """
 
 

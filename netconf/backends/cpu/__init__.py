@@ -1,1 +1,1 @@
-"""The CPU back end: vector kernels generated with Numba's LLVM binding, run on Numba's threads."""
+"""The CPU back end: vector kernels generated with llvmlite, Numba's LLVM binding."""

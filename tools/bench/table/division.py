@@ -72,7 +72,7 @@ def division(options: Options) -> Report:
     header = ["Net", "Batch", "Cores", "Stages", "Tasks", "Products: tasks", "Fed", "Maps: tasks", "Fed"]
     return Report(
         [],
-        "A training step's tasks, counted and not timed. The medians for a stage are weighted by arithmetic for products\n"
+        "A training step's tasks, counted and not timed. A stage's median is weighted by arithmetic for products\n"
         'and by elements for maps. "Fed" is the share of that work in stages with at least a task for each core.',
         table(header, rows),
     )
