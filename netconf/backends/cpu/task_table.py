@@ -7,8 +7,9 @@ import numpy as np
 from netconf.backends.cpu.allocator import Allocator
 from netconf.backends.cpu.compiler import address_of
 from netconf.backends.cpu.kernel import Argument, Chain, Launch, Local, Shared, Stage
+from netconf.backends.cpu.scheduler import STEP_FIELDS
 from netconf.backends.cpu.target import Target
-from netconf.backends.cpu.threads import run_tasks
+from netconf.backends.cpu.threads import Scheduler
 from netconf.plan.tensor import Buffer
 
 
@@ -46,13 +47,13 @@ class TaskTable:
         self._bounds = np.cumsum([0, *(sum(work.tasks for work in stage) for stage in stages)])
         self._tasks = _task_rows(stages, stage_sizes := np.diff(self._bounds))
         threads = min(threads, stage_sizes.max(initial=1))
-        self._counters = np.zeros((threads + 1, len(stages) + 16), np.int64)  # rows share no cache line
         works = [work for stage in stages for work in stage]
         chains = [_locals_of(work) for work in works if isinstance(work, Chain)]
         self._scratch = [allocator.scratch(chains) for _ in range(threads)]
         self._arguments: list[np.ndarray] = []  # kept alive for the steps, which hold only their addresses
         steps = [(*self._call(launch), *numbers) for work in works for launch, *numbers in work.steps]
-        self._steps = np.array(steps, np.int64).reshape(-1, 6)
+        self._steps = np.array(steps, np.int64).reshape(-1, STEP_FIELDS)
+        self.run = Scheduler(target, int(threads), self._tasks, self._steps, self._bounds).run
 
     def _call(self, launch: Launch) -> tuple[int, int, int]:
         """The start of a step's row. Threads have their own arguments only if some are local."""
@@ -74,6 +75,3 @@ class TaskTable:
                 with np.errstate(over="ignore"):
                     return int(np.float32(argument).view(np.uint32))
         return argument
-
-    def run(self, first: int, end: int) -> None:
-        run_tasks(self._tasks, self._steps, self._bounds[first : end + 1], self._counters)
