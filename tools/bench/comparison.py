@@ -55,8 +55,11 @@ def compare(
     alike = workload.at_fixed_rate().with_negligible_delta()
     prepared, ms = _race(alike, ["netconf", *variants], seconds, rounds, deadline)
     left_out = {name: prepared.pop(name)["left_out"] for name in variants if name not in ms}
-    variants = [name for name in variants if name in ms]
     losses = {name: reply["losses"] for name, reply in prepared.items()}
+    for name in (name for name in variants if name in ms and "compiled" in name):
+        if not losses_agree(losses["eager"], losses[name], precision, workload.is_rbm):
+            left_out[name] = f"its losses differ from PyTorch's own in eager mode; it took {ms.pop(name):.3g} ms"
+    variants = [name for name in variants if name in ms]
     agree = all(losses_agree(losses["netconf"], losses[name], precision, workload.is_rbm) for name in variants)
     return {
         "job": os.fspath(job),

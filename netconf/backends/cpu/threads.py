@@ -14,7 +14,7 @@ from netconf.backends.cpu.kernel import Variant
 from netconf.backends.cpu.scheduler import work
 from netconf.backends.cpu.target import Target
 
-_YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+_YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 _TABLE, _NUMBER = "shared int64", "index"
 _VARIANT = Variant(
     work,
@@ -35,7 +35,7 @@ class Scheduler:
         (tasks, steps, bounds), threads, pitch = self._addresses, self._threads, end - first + _GAP
         words = (ctypes.c_int64 * (_GAP + (threads + 1) * pitch))()  # the arguments, and then the counters
         counters = ctypes.addressof(words) + 8 * _GAP
-        words[:8] = tasks, steps, bounds + 8 * first, end - first, counters, pitch, threads, _YIELD_CPU
+        words[:8] = [tasks, steps, bounds + 8 * first, end - first, counters, pitch, threads, _YIELD_CPU]
         for me in range(1, threads):
             _helper(os.getpid(), me).put((self, words))
         self._work(words, 0)
