@@ -9,6 +9,7 @@ from netconf.backends.cpu.kernel import Argument, Stage, ceil_div
 from netconf.backends.cpu.listing import GIVEN, Listing, list_map
 from netconf.backends.cpu.map_kernel import Emitter, Scope
 from netconf.backends.cpu.maps import assign, lower_map
+from netconf.backends.cpu.maths import SLOW_FUNCTIONS
 from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.values import Value
 from netconf.plan.expr import PART, axis, substitution
@@ -16,6 +17,7 @@ from netconf.plan.functions import sum_over, window_axes
 from netconf.plan.ops import Map, Store
 from netconf.plan.tensor import MAX_ELEMENTS, Tensor
 
+_SHORT = 24  # nodes
 _ROW, _COLUMN = axis(0, MAX_ELEMENTS), axis(1, MAX_ELEMENTS)  # so that one kernel serves all sizes
 
 
@@ -26,6 +28,7 @@ class Ending(NamedTuple):
     arguments: list[Argument]
     before: list[Stage]
     after: list[Stage]
+    is_short: bool  # it needs few registers, and running it twice on a row does no harm
 
 
 def ending_of(target: Target, epilogue: Map, result: Tensor, parts: int) -> Ending:
@@ -39,10 +42,12 @@ def ending_of(target: Target, epilogue: Map, result: Tensor, parts: int) -> Endi
     stores += [Store(partial[PART, i, _COLUMN], rewrite(each.value), summed=True) for i, each in enumerate(sums)]
     listing, arguments = list_map(replace(epilogue, axes=(_ROW, _COLUMN), stores=tuple(stores)), _COLUMN, {}, 1)
     if not sums:
-        return Ending(listing, arguments, [], [])
+        is_simple = all(node.op not in SLOW_FUNCTIONS for node in epilogue.nodes) and float not in map(type, arguments)
+        is_repeatable = epilogue.writes.isdisjoint(epilogue.reads - {result.buffer})
+        return Ending(listing, arguments, [], [], is_simple and is_repeatable and len(epilogue.nodes) <= _SHORT)
     every = window_axes([parts])
     totals = Map.assigning(*((each.target, sum_over(every, partial[*every, i, column])) for i, each in enumerate(sums)))
-    return Ending(listing, arguments, list(assign(target, partial, 0)), list(lower_map(target, totals)))
+    return Ending(listing, arguments, list(assign(target, partial, 0)), list(lower_map(target, totals)), False)
 
 
 class Finisher:
@@ -53,6 +58,10 @@ class Finisher:
         self._emitter.part = part
         self._row, self._column = (loop.axis for loop in listing.loops)
         self._given = [i for i, node in enumerate(listing.nodes) if node.op == "given"]
+
+    @property
+    def reads_rows(self) -> bool:
+        return any(node.op == "load" and len(node.axes) == 2 for node in self._listing.nodes)
 
     def _scope(self, row: Value, column: Value, given: Value, mask: Value | None) -> Scope:
         known = {self._row: row, self._column: column + self._k.lane_numbers()} | dict.fromkeys(self._given, given)

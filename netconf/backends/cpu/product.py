@@ -86,8 +86,10 @@ class Product:
             share = self._shares(target, tile, len(panels), parts)
             shares = np.column_stack(share._replace(part=part_for_kernel(share.part))).astype(np.int32)
             panel_table = np.array([*panels, panels[0]], np.int32)  # the kernel looks one panel ahead
-            arguments = shares, panel_table, self._sweep(target, tile, parts), self.a, self.b, *tables, *outputs
-            launches.append(launch(multiply, len(shares), *arguments, tile=tile, **options))
+            sweep = self._sweep(target, tile, parts)
+            arguments = shares, panel_table, sweep, self.a, self.b, *tables, *outputs
+            in_registers = bool(ending and ending.is_short and sweep >= len(self.a_depth))
+            launches.append(launch(multiply, len(shares), *arguments, tile=tile, in_registers=in_registers, **options))
         return launches
 
     def _alike_panels(self, target: Target) -> dict[Tile, list[Panel]]:

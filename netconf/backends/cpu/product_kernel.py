@@ -49,11 +49,13 @@ def multiply(
     k: Builder, task: Value, shares: Pointer, panels: Pointer, sweep_depth: Value,
     a: Pointer, b: Pointer, *rest: Any,
     tile: Tile, strides: tuple[int, ...] | None, lanewise: bool, prefetches: bool, epilogue: Listing | None,
+    in_registers: bool,
 ) -> None:  # fmt: skip
     """`rest` is the four tables, and then the epilogue's arguments, or else c and whether to add to it.
 
     A sweep takes all the rows through as much of a panel's depth as stays in cache. With `lanewise`, a is read at + j
     too, which makes a depthwise convolution. `strides` stand for evenly spaced tables: addresses are then constants.
+    With `in_registers` there is one sweep, and the epilogue is repeated for each vector of the tile.
     """
     lookups = [k.index(stride).__mul__ for stride in strides] if strides else [table.__getitem__ for table in rest[:4]]
     c_row, a_row, a_step, b_step = lookups
@@ -72,7 +74,7 @@ def multiply(
             for row in k.range(top, bottom, tile.rows):
                 # Past the end the last row repeats, and is written twice with the same values.
                 indices = [row + r if tile.whole else (row + r).at_most(bottom - 1) for r in range(tile.rows)]
-                if finisher:
+                if finisher and (not in_registers or finisher.reads_rows):
                     with k.when(last <= end):
                         numbers = (c_row(i) for i in k.range(row, (row + tile.rows).at_most(bottom)))
                         finisher.prefetch(numbers, [panel.c + v * k.lanes for v in range(tile.vectors)])
@@ -84,9 +86,14 @@ def multiply(
                         (fetched + b_step(d)).prefetch()
                     _accumulate(k, sums, [each + a_step(d) for each in left], b + panel.b + b_step(d), lanewise)
 
+                mask = k.first_lanes(panel.width - (width - k.lanes)) if tile.ragged else None
                 if not epilogue:
-                    mask = k.first_lanes(panel.width - (width - k.lanes)) if tile.ragged else None
                     _store(k, sums, [c + panel.c + c_row(i) for i in indices], first < start + adds, mask)
+                    continue
+                if finisher and in_registers:
+                    for v, totals in enumerate(zip(*sums)):
+                        results = [(c_row(i), total.value) for i, total in zip(indices, totals)]
+                        finisher.finish(panel.c + v * k.lanes, mask if v == tile.vectors - 1 else None, results)
                     continue
                 kept = c + (row - top).only(first + sweep_depth < last, 0) * width
                 _store(k, sums, [kept + r * width for r in range(tile.rows)], first < start, None)
