@@ -9,14 +9,18 @@ from netconf.backends.host import check_memory
 from netconf.plan.memory import ALIGNMENT, Usage, padded_size, place
 from netconf.plan.tensor import Buffer
 
+_HUGE_PAGE = 2**21
+
 
 class Allocator:
     """All memory that kernels write comes from here."""
 
     def block(self, nbytes: int) -> np.ndarray:
         """Aligned bytes. Nothing relies on what they hold."""
-        memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
-        return memory[-memory.ctypes.data % ALIGNMENT :][:nbytes]
+        # NumPy asks the system for huge pages, which cover only the aligned part of an array.
+        alignment = _HUGE_PAGE if nbytes >= _HUGE_PAGE else ALIGNMENT
+        memory = np.zeros(nbytes + 2 * alignment, np.uint8)
+        return memory[-memory.ctypes.data % alignment :][:nbytes]
 
     def alone(self, buffer: Buffer) -> np.ndarray:
         return _within(self.block(padded_size(buffer)), 0, buffer)

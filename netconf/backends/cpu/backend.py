@@ -128,7 +128,8 @@ class CpuProgram(HostProgram):
         known = {recipe: array for program in self._backend.fresh for recipe, array in program.constants.items()}
         missing = {recipe: buffer for buffer, recipe in recipes.items() if recipe not in known}
         check_memory(nbytes := sum(buffer.nbytes for buffer in missing.values()), fixed=nbytes)
-        known |= {recipe: self._backend.allocator.alone(buffer) for recipe, buffer in missing.items()}
+        arrays = self._backend.allocator.arena([Usage(list(missing.values()))], set(), set())  # in one block
+        known |= {recipe: arrays[buffer] for recipe, buffer in missing.items()}
         self.constants: dict[Hashable, np.ndarray] = {recipe: known[recipe] for recipe in recipes.values()}
         self._arrays |= {buffer: known[recipe] for buffer, recipe in recipes.items()}
 
