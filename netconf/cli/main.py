@@ -1,5 +1,7 @@
 """The `netconf` command. Each subcommand imports the library only when it runs."""
 
+import gc
+
 import click
 
 from netconf.cli import converting, inspecting, predicting, starting, training
@@ -18,3 +20,4 @@ def main() -> None:
     \b
     Start with: netconf init lenet && netconf train model.prototxt
     """
+    gc.set_threshold(50_000)  # building a net makes many small objects that last, so frequent collections find nothing

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import psutil
 
 from netconf.config.errors import InputError
 from netconf.data.source import FINGERPRINTED_RECORDS, Batch, Source, fingerprint_of
@@ -135,6 +134,8 @@ def _load(array: StoredArray, dtype: type[np.generic], item: str) -> np.ndarray:
     if array.dtype != dtype:
         needed += byte_count(array.shape, np.dtype(dtype))
     too_large = f"{array.name} does not fit in memory: {shape_text(array.shape)} values need {needed / 1e9:,.1f} GB"
+    import psutil
+
     if needed > (memory := psutil.virtual_memory().total):
         raise InputError(f"{too_large}, and this machine has {memory / 1e9:,.1f} GB")
     try:
