@@ -137,9 +137,12 @@ class CpuProgram(HostProgram):
         return self._backend.array(buffer) if buffer.persistent else self._arrays[buffer]
 
     def read(self, tensor: Tensor) -> np.ndarray:
-        if product := self._deferred.get(tensor.buffer):
-            with np.errstate(all="ignore"):  # like the kernels, it overflows silently
-                return tensor.view(self.read(product.a) @ self.read(product.b)).copy()
+        if product := self._deferred.get(tensor.buffer):  # not by NumPy, whose threads would spin beside the next steps
+            again = CpuProgram(self._backend, [product], set(product.reads), {tensor.buffer})
+            for buffer in product.reads:
+                again.array(buffer)[:] = self.array(buffer)
+            again.run()
+            return again.read(tensor)
         return super().read(tensor)
 
     def _refresh(self) -> None:
