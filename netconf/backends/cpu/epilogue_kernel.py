@@ -58,10 +58,7 @@ class Finisher:
         self._emitter.part = part
         self._row, self._column = (loop.axis for loop in listing.loops)
         self._given = [i for i, node in enumerate(listing.nodes) if node.op == "given"]
-
-    @property
-    def reads_rows(self) -> bool:
-        return any(node.op == "load" and len(node.axes) == 2 for node in self._listing.nodes)
+        self.row_loads = [node for node in listing.nodes if node.op == "load" and len(node.axes) == 2]
 
     def _scope(self, row: Value, column: Value, given: Value, mask: Value | None) -> Scope:
         known = {self._row: row, self._column: column + self._k.lane_numbers()} | dict.fromkeys(self._given, given)
@@ -69,9 +66,7 @@ class Finisher:
 
     def prefetch(self, rows: Iterable[Value], columns: Sequence[Value]) -> None:
         """Asks for what it will read of this loop's rows, so that it arrives while the kernel multiplies."""
-        streams = {
-            (node.value, node.args[0]) for node in self._listing.nodes if node.op == "load" and len(node.axes) == 2
-        }
+        streams = {(node.value, node.args[0]) for node in self.row_loads}
         streams |= {(write.access, write.address) for write in self._listing.writes if not write.summed}
         for row in rows if streams else ():
             for column in columns:

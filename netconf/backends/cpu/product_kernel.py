@@ -74,7 +74,7 @@ def multiply(
             for row in k.range(top, bottom, tile.rows):
                 # Past the end the last row repeats, and is written twice with the same values.
                 indices = [row + r if tile.whole else (row + r).at_most(bottom - 1) for r in range(tile.rows)]
-                if finisher and (not in_registers or finisher.reads_rows):
+                if finisher and (not in_registers or finisher.row_loads):
                     with k.when(last <= end):
                         numbers = (c_row(i) for i in k.range(row, (row + tile.rows).at_most(bottom)))
                         finisher.prefetch(numbers, [panel.c + v * k.lanes for v in range(tile.vectors)])
