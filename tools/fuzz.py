@@ -77,8 +77,8 @@ def fuzz(reader: str, seed: int, trials: Iterable[int], seconds: float, keep: Pa
     with tempfile.TemporaryDirectory(prefix="netconf-fuzz-") as folder:
         with contextlib.redirect_stderr(io.StringIO()):
             samples = list(READERS[reader](Path(folder)))
-        end = time.monotonic() + seconds
-        for trial in itertools.takewhile(lambda _: time.monotonic() < end, trials):
+        end = time.process_time() + seconds
+        for trial in itertools.takewhile(lambda _: time.process_time() < end, trials):
             random = Random(f"{reader} {seed} {trial}")
             sample = random.choice(samples)
             content = sample.mutate(sample.file.read_bytes(), random)
@@ -102,7 +102,7 @@ def fuzz(reader: str, seed: int, trials: Iterable[int], seconds: float, keep: Pa
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("readers", nargs="*", help=f"by default all: {', '.join(READERS)}")
-    parser.add_argument("--seconds", type=float, default=30, help="for each reader")
+    parser.add_argument("--seconds", type=float, default=30, help="of CPU time, for each reader")
     parser.add_argument("--trials", type=int, default=sys.maxsize, help="the most for each reader")
     parser.add_argument("--first", type=int, default=0, help="the number of the first trial")
     parser.add_argument("--seed", type=int, default=0)
