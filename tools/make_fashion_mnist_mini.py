@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netconf.data.idx import open_idx
+from netconf.data.readers.idx import open_idx
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 BUNDLED_FOLDER = Path(__file__).parents[1] / "netconf" / "data" / "fashion-mnist-mini"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netconf.api.data_survey import open_store
+from netconf.api.data.survey import open_store
 
 COLUMNS, DISTINCT_ROWS = 50, 1000
 

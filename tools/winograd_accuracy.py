@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import netconf
 from netconf.api.models import model_path
-from netconf.backends.cpu import tiling
+from netconf.backends.cpu.winograd import tiling
 
 _STEPS = 2000
 

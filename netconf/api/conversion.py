@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 from netconf.api.compact_text import compact_text
 from netconf.api.devices import open_backend
-from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, as_path, open_job
-from netconf.api.predict_graph import predicting_graph
-from netconf.api.predict_preprocessing import describe_preprocessing
-from netconf.api.weights import load_trained, with_trained_run
+from netconf.api.predicting.graph import predicting_graph
+from netconf.api.predicting.preprocessing import describe_preprocessing
+from netconf.api.weights.learnt import learnt_with
+from netconf.api.weights.loading import load_trained, with_trained_run
 from netconf.config.errors import InputError, Problems
 from netconf.config.job import Job
 from netconf.config.paths import exists, expand_home

@@ -6,8 +6,8 @@ from typing import Any
 
 from netconf.api.conversion import check_free
 from netconf.api.devices import open_backend
-from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, as_path, open_job
+from netconf.api.weights.learnt import learnt_with
 from netconf.config.errors import InputError
 from netconf.config.tree import printable
 from netconf.data.whole_file import whole_file

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, open_job
 from netconf.api.pitfalls import pitfalls
-from netconf.api.weights import load_trained, with_trained_run
+from netconf.api.weights.learnt import learnt_with
+from netconf.api.weights.loading import load_trained, with_trained_run
 from netconf.net.graph import lone_graph
 from netconf.train.confusion import Confusion
 from netconf.train.epochs import has_length, in_steps

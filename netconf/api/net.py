@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from netconf.api.devices import open_backend
-from netconf.api.learnt import learnt_with
 from netconf.api.opening import PathLike, as_list, open_job
-from netconf.api.predict_graph import with_test_inputs
-from netconf.api.weights import chosen_weights, load_weights
+from netconf.api.predicting.graph import with_test_inputs
+from netconf.api.weights.learnt import learnt_with
+from netconf.api.weights.loading import chosen_weights, load_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, suggest
 from netconf.data.batches import Batch
@@ -25,7 +25,7 @@ from netconf.net.wiring import PHASES
 from netconf.plan.tensor import Shape
 
 if TYPE_CHECKING:
-    from netconf.api.predictor import Predictor
+    from netconf.api.predicting.predictor import Predictor
 
 _CACHED_PASSES = 16  # a detector's pyramid of sizes fits
 
@@ -147,7 +147,7 @@ class Net:
         return next(filter(None, (layer.class_names for layer in self._graph.data_layers)), None)
 
     def _predictor(self, blob: str | None) -> "Predictor":
-        from netconf.api.predictor import Predictor  # it brings every reader of files
+        from netconf.api.predicting.predictor import Predictor  # it brings every reader of files
 
         with self._lock:
             if blob not in self._predictors:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
 from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_checkpoint, with_newest_run
-from netconf.api.weights import chosen_weights, load_weights, open_weights
+from netconf.api.weights.loading import chosen_weights, load_weights, open_weights
 from netconf.api.whole_run import WholeRun
 from netconf.backends.backend import Backend
 from netconf.cluster.role import Role, find_role

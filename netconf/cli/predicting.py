@@ -43,7 +43,7 @@ _VALUES_SHOWN = 16
 def predict(as_json: bool, **options: Any) -> None:
     """Run images, folders, tables or arrays through a trained net, with its job's preprocessing."""
     with outcome(as_json) as result:
-        from netconf.api.prediction import predict_job
+        from netconf.api.predicting.command import predict_job
 
         predictions: list[dict[str, Any]] = []
         show = predictions.append if as_json else None if options["output"] else _print
@@ -51,7 +51,7 @@ def predict(as_json: bool, **options: Any) -> None:
 
 
 def _print(entry: dict[str, Any]) -> None:
-    from netconf.api.predict_reports import Report
+    from netconf.api.predicting.reports import Report
     from netconf.config.tree import printable
 
     for name, *cells in Report.rows(entry):

@@ -47,7 +47,7 @@ def init(model: str | None, path: str | None, output: str, force: bool, as_json:
 
         text = f"Wrote {output}. Next: netconf train {shlex.quote(output)}"
         if path is not None:
-            from netconf.api.starter import write_starter
+            from netconf.api.starter.command import write_starter
 
             result |= write_starter(path, Path(output), force=force, **choices)
             unit = "classes" if result["task"] == "classification" else "output" + "s" * (result["outputs"] > 1)
@@ -74,7 +74,7 @@ def data() -> None:
 def get(name: str | None, mirror: str | None, as_json: bool) -> None:
     """Fetch a data set into the cache. Without a name, list them."""
     with outcome(as_json) as result:
-        from netconf.api.data_fetching import fetch_dataset, known_datasets
+        from netconf.api.data.fetching import fetch_dataset, known_datasets
 
         if name is None:
             result["datasets"] = known_datasets()
@@ -96,7 +96,7 @@ def get(name: str | None, mirror: str | None, as_json: bool) -> None:
 def info(source: str, labels: tuple[str, ...], table: str, as_json: bool) -> None:
     """Describe a folder, a file, a data set or a job's data."""
     with outcome(as_json) as result:
-        from netconf.api.data_description import describe_data
+        from netconf.api.data.description import describe_data
         from netconf.report.data_facts import facts_text
 
         result |= describe_data(source, labels, table)
@@ -113,7 +113,7 @@ def info(source: str, labels: tuple[str, ...], table: str, as_json: bool) -> Non
 def mean(source: str, output: str | None, size: int | None, force: bool, as_json: bool) -> None:
     """Measure the training records' mean and deviation, for a job's mean_value, std_value or mean_file."""
     with outcome(as_json) as result:
-        from netconf.api.data_description import write_mean
+        from netconf.api.data.description import write_mean
 
         result |= write_mean(source, Path(output) if output else None, size, force)
         if not as_json:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from netconf.backends.cache import cache_folder
 from netconf.config.errors import InputError, suggest
-from netconf.data.cifar import open_cifar
-from netconf.data.idx import open_idx
+from netconf.data.readers.cifar import open_cifar
+from netconf.data.readers.idx import open_idx
 from netconf.data.stored import Contents
 from netconf.data.whole_file import whole_file
 

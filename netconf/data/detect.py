@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from netconf.config.errors import InputError
-from netconf.data.cifar import is_cifar
-from netconf.data.idx import DTYPE_BY_MAGIC, GZIP_MAGIC, open_idx
-from netconf.data.image_list import names_an_image
-from netconf.data.kvfile import SHARD_NAME
-from netconf.data.leveldb import INDEX_NAME
+from netconf.data.images.lists import names_an_image
 from netconf.data.listing import IMAGE_ENDING
-from netconf.data.lmdb import DATABASE_NAME
+from netconf.data.readers.cifar import is_cifar
+from netconf.data.readers.idx import DTYPE_BY_MAGIC, GZIP_MAGIC, open_idx
+from netconf.data.readers.kvfile import SHARD_NAME
+from netconf.data.readers.leveldb import INDEX_NAME
+from netconf.data.readers.lmdb import DATABASE_NAME
 from netconf.data.stored import quoted, reading
-from netconf.data.table import is_table
+from netconf.data.tables.source import is_table
 
 _BACKEND_BY_MAGIC = {
     **dict.fromkeys([GZIP_MAGIC, *DTYPE_BY_MAGIC], "idx"),

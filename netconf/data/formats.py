@@ -8,32 +8,32 @@ from typing import NamedTuple
 
 from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
-from netconf.data.cifar import open_cifar
 from netconf.data.classes import written_class_names
-from netconf.data.database import Database, open_database
 from netconf.data.datasets import open_dataset
 from netconf.data.detect import TEXT_BACKENDS, detect_backend
 from netconf.data.fields import BACKENDS, DATABASE_BACKENDS, blame, refuse, unused_fields
-from netconf.data.framing import is_resized
-from netconf.data.hdf5 import Hdf5Source
 from netconf.data.holdout import rows_for
-from netconf.data.idx import open_idx
-from netconf.data.image_files import ImageFiles
-from netconf.data.image_folder import list_folder
-from netconf.data.image_labels import lists_numbers, read_labels
-from netconf.data.image_list import read_image_list
-from netconf.data.images import read_decoding
-from netconf.data.kvfile import open_kvfile
-from netconf.data.leveldb import LevelDb
+from netconf.data.images.decoding import read_decoding
+from netconf.data.images.folders import list_folder
+from netconf.data.images.framing import is_resized
+from netconf.data.images.labels import lists_numbers, read_labels
+from netconf.data.images.lists import read_image_list
+from netconf.data.images.reframed import Reframed
+from netconf.data.images.source import ImageFiles
 from netconf.data.listing import Listing
-from netconf.data.lmdb import Lmdb
 from netconf.data.memory import MemorySource, open_arrays
-from netconf.data.npz import is_npy, open_npy, open_npz
-from netconf.data.reframed import Reframed
+from netconf.data.readers.cifar import open_cifar
+from netconf.data.readers.database import Database, open_database
+from netconf.data.readers.hdf5 import Hdf5Source
+from netconf.data.readers.idx import open_idx
+from netconf.data.readers.kvfile import open_kvfile
+from netconf.data.readers.leveldb import LevelDb
+from netconf.data.readers.lmdb import Lmdb
+from netconf.data.readers.npz import is_npy, open_npy, open_npz
+from netconf.data.readers.textfile import open_textfile
 from netconf.data.source import Source
 from netconf.data.stored import Contents, quoted, shape_text
-from netconf.data.table import TableSource
-from netconf.data.textfile import open_textfile
+from netconf.data.tables.source import TableSource
 
 DATABASES: dict[str, Callable[[Path], Database]] = {"lmdb": Lmdb, "leveldb": LevelDb}
 _ORDERED_BACKENDS = (*DATABASE_BACKENDS, "kvfile", "textfile")

@@ -11,7 +11,7 @@ from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.data.classes import written_class_names
 from netconf.data.formats import FromTraining, Opening, names_data
-from netconf.data.framing import has_pixel_statistics, is_resized, read_framing
+from netconf.data.images.framing import has_pixel_statistics, is_resized, read_framing
 from netconf.data.source import Source
 from netconf.data.statistics import read_statistic
 

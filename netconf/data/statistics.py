@@ -7,12 +7,12 @@ import numpy as np
 from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.data.fields import DATABASE_BACKENDS, blame
-from netconf.data.kvfile import open_kvfile
-from netconf.data.mean_image import read_mean_image
 from netconf.data.memory import MemorySource
-from netconf.data.npz import is_npy, open_npy
+from netconf.data.readers.kvfile import open_kvfile
+from netconf.data.readers.mean_image import read_mean_image
+from netconf.data.readers.npz import is_npy, open_npy
+from netconf.data.readers.textfile import open_textfile
 from netconf.data.stored import Contents, StoredArray, quoted
-from netconf.data.textfile import open_textfile
 
 
 def read_statistic(store: Section, field: str, backend: str, shape: tuple[int, ...] = ()) -> np.ndarray:

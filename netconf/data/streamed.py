@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from netconf.config.errors import InputError
-from netconf.data.framing import Draws, Framing
+from netconf.data.images.framing import Draws, Framing
 from netconf.data.source import Batch, Source
 from netconf.data.stored import shape_text
 

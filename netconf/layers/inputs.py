@@ -7,9 +7,9 @@ import numpy as np
 
 from netconf.config.errors import InputError
 from netconf.config.section import Section
-from netconf.data.augmentation import AUGMENTING_FIELDS, Augmentation, Augmented, read_augmentation
 from netconf.data.batches import Batches, RecordOrder
 from netconf.data.formats import names_data, shuffles
+from netconf.data.images.augmentation import AUGMENTING_FIELDS, Augmentation, Augmented, read_augmentation
 from netconf.data.job_data import Form, JobData
 from netconf.data.listing import some_of
 from netconf.data.source import Batch, Checked, RecordNumbers, Source, has_label_images

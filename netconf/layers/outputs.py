@@ -18,7 +18,7 @@ from netconf.config.paths import expand_home
 from netconf.config.schema import message_class
 from netconf.config.section import Section
 from netconf.config.tree import quote
-from netconf.data.hdf5 import append_rows, holds_only
+from netconf.data.readers.hdf5 import append_rows, holds_only
 from netconf.data.text import read_vocabulary
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netconf.data.fields import blame
-from netconf.data.mean_image import read_mean_image
+from netconf.data.readers.mean_image import read_mean_image
 from netconf.layers.cropping import Crops
 from netconf.layers.inputs import ReadsFiles
 from netconf.layers.layer import Layer

@@ -5,7 +5,7 @@ from typing import Any
 
 from netconf.config.tree import printable, quote
 from netconf.data.stored import shape_text
-from netconf.data.table_columns import NUMBER, TEXT
+from netconf.data.tables.columns import NUMBER, TEXT
 
 _MOST_ROWS = 40
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from netconf.config.json_patterns import check_json, nullable
-from netconf.data.table_columns import NUMBER, TEXT
+from netconf.data.tables.columns import NUMBER, TEXT
 from netconf.plan.tensor import MAX_ELEMENTS
 
 _COUNT = range(2**62)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.backends.cpu import compiler, task_table
+from netconf.backends.cpu import task_table
+from netconf.backends.cpu.emit import compiler
 from netconf.backends.cuda import lowering
 from netconf.config.errors import RunError
 from netconf.config.json_patterns import check_json, nullable

@@ -15,8 +15,8 @@ import safetensors.numpy
 from click.testing import CliRunner
 
 import netconf
-from netconf.api.hub import fetch
 from netconf.api.models import model_path
+from netconf.api.weights.hub import fetch
 from netconf.cli.main import main
 from netconf.config.job import load_job
 from netconf.train.rates import rate_schedule

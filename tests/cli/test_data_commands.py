@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from netconf.data import datasets, downloads
-from netconf.data.mean_image import read_mean_image
+from netconf.data.readers.mean_image import read_mean_image
 from tests.cli.test_commands import answer, netconf
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 32, 32), np.uint8)

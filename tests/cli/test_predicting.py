@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import netconf
-from netconf.api.predict_preprocessing import describe_preprocessing
+from netconf.api.predicting.preprocessing import describe_preprocessing
 from netconf.cli.main import main
 from tests.jobs import CLASSIFIER, STATEFUL, open_net, open_trainer, write_net
 from tests.support.image_files import noise, save, write_classes

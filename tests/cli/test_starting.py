@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from netconf import Net, Trainer
-from netconf.api.starter_paths import portable
+from netconf.api.starter.paths import portable
 from netconf.config.job import load_job
 from netconf.config.schema import message_class
 from netconf.interop.caffe.weights import array_blob

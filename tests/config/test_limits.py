@@ -9,8 +9,8 @@ import pytest
 import netconf
 from netconf.api.inspection import check_job
 from netconf.config import errors, limits
-from netconf.data.table_columns import MAX_TEXTS
-from netconf.data.table_layout import MAX_COLUMNS
+from netconf.data.tables.columns import MAX_TEXTS
+from netconf.data.tables.layout import MAX_COLUMNS
 from netconf.net import unrolling
 from netconf.plan.tensor import MAX_ELEMENTS
 from tests.support.jobs import inputs, job, job_file, layer, open_net

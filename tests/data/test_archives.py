@@ -3,7 +3,7 @@ import zipfile
 import pytest
 
 from netconf.config.errors import InputError
-from netconf.data.npz import open_npz
+from netconf.data.readers.npz import open_npz
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from PIL import Image
 
 from netconf.config.errors import InputError
 from netconf.data.draws import uniform
-from netconf.data.framing import Framing
+from netconf.data.images.framing import Framing
 from tests.jobs import CLASSIFIER, SETTINGS, bits, empty_working_folder, open_net, open_trainer, write_net  # noqa: F401
 from tests.support.image_files import data_layer, loaded, noise, write_classes
 from tests.support.input_cases import nearest_crops

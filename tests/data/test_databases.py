@@ -9,8 +9,8 @@ import pytest
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
 from netconf.data.formats import open_source, shuffles
-from netconf.data.kvfile import open_kvfile
-from netconf.data.mean_image import read_mean_image
+from netconf.data.readers.kvfile import open_kvfile
+from netconf.data.readers.mean_image import read_mean_image
 from tests.support.record_files import datum, serialised, write_lmdb, write_shard
 
 IMAGES = np.random.default_rng(0).integers(256, size=(513, 5, 2, 3), dtype=np.uint8)  # W could be taken for colours

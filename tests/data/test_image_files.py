@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from netconf.config.errors import InputError
-from netconf.data import image_files
+from netconf.data.images import source as image_files
 from tests.jobs import empty_working_folder, open_trainer, write_net  # noqa: F401
 from tests.support.image_files import data_layer, loaded, noise, save, write_classes
 

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.data import image_files, images, resampling, stored
-from netconf.data.lmdb import Lmdb
+from netconf.data import stored
+from netconf.data.images import decoding as images
+from netconf.data.images import resampling
+from netconf.data.images import source as image_files
+from netconf.data.readers.lmdb import Lmdb
 from tests.support import jobs
 from tests.support.input_cases import nearest_crops
 from tests.support.record_files import datum, encoded_datum, png, serialised, write_hdf5, write_leveldb, write_lmdb

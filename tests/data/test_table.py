@@ -6,8 +6,10 @@ import pytest
 
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
-from netconf.data import table, table_layout, table_rows
-from netconf.data.table import TableSource, decode_targets, encode_rows, encode_table, is_table
+from netconf.data.tables import layout as table_layout
+from netconf.data.tables import rows as table_rows
+from netconf.data.tables import source as table
+from netconf.data.tables.source import TableSource, decode_targets, encode_rows, encode_table, is_table
 
 CLEAN = "size,price,town,label\n1.5,1000,Oslo,cat\n2.5,3000,Zürich,dog\n1.5,3000,Oslo,dog\n2.5,1000,Zürich,cat\n"
 RECORDS = [[-1, -1, 1, 0], [1, 1, 0, 1], [-1, 1, 1, 0], [1, -1, 0, 1]]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.data.kvfile import open_kvfile
+from netconf.data.readers.kvfile import open_kvfile
 from tests.support.jobs import JUDGE, job, layer
 from tests.support.sequence_cases import dense, gru_step, unrolled
 

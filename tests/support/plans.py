@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from netconf.backends.cpu.epilogue import join_epilogues
 from netconf.backends.cpu.lowering import lower_ops
+from netconf.backends.cpu.products.epilogue import join_epilogues
 from netconf.backends.reference.backend import ReferenceBackend
 from netconf.plan.fuse import optimise
 from tests.support.draws import normal

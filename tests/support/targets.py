@@ -1,7 +1,7 @@
 """Every tile geometry of the cpu back end, in a form that this machine can run."""
 
 from netconf.backends.cpu.backend import CpuBackend
-from netconf.backends.cpu.target import SHAPES, Target, host_target
+from netconf.backends.cpu.emit.target import SHAPES, Target, host_target
 
 GEOMETRIES = ("host", "AVX2", "NEON", "SSE")
 _HASWELL = ("+avx", "+avx2", "+fma", "+bmi", "+bmi2")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from netconf.backends.cpu.kernel import Local
+from netconf.backends.cpu.emit.kernel import Local
 from netconf.backends.host import check_memory
 from netconf.plan.memory import ALIGNMENT, Usage, padded_size, place
 from netconf.plan.tensor import Buffer

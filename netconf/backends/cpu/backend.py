@@ -10,12 +10,12 @@ import numpy as np
 from netconf.backends.backend import Backend, Program
 from netconf.backends.cpu.allocator import Allocator
 from netconf.backends.cpu.constants import split_off_constants
-from netconf.backends.cpu.epilogue import join_epilogues
-from netconf.backends.cpu.kernel import Launch, Stage
+from netconf.backends.cpu.emit.kernel import Launch, Stage
+from netconf.backends.cpu.emit.target import LEAST_CORES, Target, host_target, instruction_set
 from netconf.backends.cpu.lowering import lower_ops
-from netconf.backends.cpu.narrow import widen_narrow_gradients
 from netconf.backends.cpu.portions import InPortions, in_portions
-from netconf.backends.cpu.target import LEAST_CORES, Target, host_target, instruction_set
+from netconf.backends.cpu.products.epilogue import join_epilogues
+from netconf.backends.cpu.products.narrow import widen_narrow_gradients
 from netconf.backends.cpu.task_table import TaskTable
 from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
 from netconf.config.errors import InputError

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netconf.backends.cpu.kernel import Argument, Shared, Stage
+from netconf.backends.cpu.emit.kernel import Argument, Shared, Stage
 from netconf.plan.ops import Map, Op
 from netconf.plan.tensor import Buffer
 

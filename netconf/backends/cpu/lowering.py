@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from netconf.backends.cpu.convolution import lower_convolution
-from netconf.backends.cpu.epilogue import Joined, result_matrix
-from netconf.backends.cpu.kernel import Stage
-from netconf.backends.cpu.maps import lower_map
-from netconf.backends.cpu.matmul import Multiplier
+from netconf.backends.cpu.emit.kernel import Stage
+from netconf.backends.cpu.emit.target import Target
+from netconf.backends.cpu.maps.tasks import lower_map
 from netconf.backends.cpu.portions import InPortions
-from netconf.backends.cpu.product_stages import Result
-from netconf.backends.cpu.target import Target
-from netconf.backends.cpu.weight_gradient import lower_weight_gradient
+from netconf.backends.cpu.products.convolution import lower_convolution
+from netconf.backends.cpu.products.epilogue import Joined, result_matrix
+from netconf.backends.cpu.products.matmul import Multiplier
+from netconf.backends.cpu.products.stages import Result
+from netconf.backends.cpu.products.weight_gradient import lower_weight_gradient
 from netconf.plan.ops import Convolution, HostCall, Map, MatMul, Op
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from netconf.backends.cpu.target import Target
+from netconf.backends.cpu.emit.target import Target
 from netconf.plan.expr import ZERO, Expr, axis, linear_form, substitution
 from netconf.plan.ops import Convolution, Map, Op
 from netconf.plan.tensor import Buffer

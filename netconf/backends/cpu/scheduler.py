@@ -7,8 +7,8 @@ what others have left. It waits only for tasks that have begun, so a thread that
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netconf.backends.cpu.builder import Builder, Variable
-from netconf.backends.cpu.values import I32, Pointer, Value
+from netconf.backends.cpu.emit.builder import Builder, Variable
+from netconf.backends.cpu.emit.values import I32, Pointer, Value
 
 TASK_FIELDS, STEP_FIELDS = 3, 6
 _SPINS_BEFORE_YIELDING = 4096

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from netconf.backends.cpu.allocator import Allocator
-from netconf.backends.cpu.compiler import address_of
-from netconf.backends.cpu.kernel import Argument, Chain, Launch, Local, Shared, Stage
+from netconf.backends.cpu.emit.compiler import address_of
+from netconf.backends.cpu.emit.kernel import Argument, Chain, Launch, Local, Shared, Stage
+from netconf.backends.cpu.emit.target import Target
 from netconf.backends.cpu.scheduler import STEP_FIELDS
-from netconf.backends.cpu.target import Target
 from netconf.backends.cpu.threads import Scheduler
 from netconf.plan.tensor import Buffer
 

@@ -9,10 +9,10 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from netconf.backends.cpu.compiler import address_of
-from netconf.backends.cpu.kernel import Variant
+from netconf.backends.cpu.emit.compiler import address_of
+from netconf.backends.cpu.emit.kernel import Variant
+from netconf.backends.cpu.emit.target import Target
 from netconf.backends.cpu.scheduler import work
-from netconf.backends.cpu.target import Target
 
 _YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 _TABLE, _NUMBER = "shared int64", "index"

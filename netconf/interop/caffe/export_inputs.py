@@ -2,7 +2,7 @@
 
 from netconf.config.section import Section
 from netconf.config.tree import quote
-from netconf.data.framing import read_framing
+from netconf.data.images.framing import read_framing
 from netconf.data.stored import shape_text
 from netconf.layers.inputs import Entry, RecordInput
 from netconf.layers.layer import Layer

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netconf.backends.cpu.epilogue import Joined, join_epilogues
+from netconf.backends.cpu.products.epilogue import Joined, join_epilogues
 from netconf.backends.reference.backend import ReferenceBackend
 from netconf.plan.fuse import optimise
 from netconf.plan.ops import Origin

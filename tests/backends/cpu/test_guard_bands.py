@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from netconf.backends.cpu.product import Product
-from netconf.backends.cpu.product_tiles import panels_across
+from netconf.backends.cpu.products.product import Product
+from netconf.backends.cpu.products.tiles import panels_across
 from netconf.config.errors import InputError
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Buffer, Tensor

@@ -1,8 +1,8 @@
 import pytest
 from llvmlite import binding
 
-from netconf.backends.cpu.compiler import emit_module, machine_code
-from netconf.backends.cpu.target import SHAPES, Target, instruction_set
+from netconf.backends.cpu.emit.compiler import emit_module, machine_code
+from netconf.backends.cpu.emit.target import SHAPES, Target, instruction_set
 from tests.support.plans import SMALL_NET, cpu_stages, training_plan, variants_in
 
 ELF_MACHINE = slice(18, 20)

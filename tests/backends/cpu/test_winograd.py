@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from netconf.backends.cpu.kernel import Chain
-from netconf.backends.cpu.minimal_filters import PRODUCT_COUNTS, apply_along_axes, minimal_filter, transposed
-from netconf.backends.cpu.tiling import Tiling, choose_tiling
+from netconf.backends.cpu.emit.kernel import Chain
+from netconf.backends.cpu.winograd.minimal_filters import PRODUCT_COUNTS, apply_along_axes, minimal_filter, transposed
+from netconf.backends.cpu.winograd.tiling import Tiling, choose_tiling
 from netconf.plan.ops import Convolution
 from netconf.plan.tensor import Tensor
 from netconf.plan.window import Window

@@ -7,10 +7,10 @@ import numpy as np
 import netconf
 from netconf.api.models import model_path
 from netconf.backends.cpu.backend import CpuBackend
-from netconf.backends.cpu.epilogue import Joined, join_epilogues
-from netconf.backends.cpu.kernel import Stage
+from netconf.backends.cpu.emit.kernel import Stage
 from netconf.backends.cpu.lowering import lower_ops
-from netconf.backends.cpu.narrow import widen_narrow_gradients
+from netconf.backends.cpu.products.epilogue import Joined, join_epilogues
+from netconf.backends.cpu.products.narrow import widen_narrow_gradients
 from netconf.plan.expr import points
 from netconf.plan.fuse import optimise
 from netconf.plan.ops import Map

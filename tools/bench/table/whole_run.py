@@ -12,7 +12,7 @@ import numpy as np
 from netconf.api.models import model_path
 from netconf.config.schema import message_class
 from netconf.data.datasets import BUNDLED, dataset_folder
-from netconf.data.idx import open_idx
+from netconf.data.readers.idx import open_idx
 from tools.bench.table.processes import run_netconf, stepping
 from tools.bench.table.report import Headline, Options, Report, table
 from tools.bench.workload import Workload

@@ -1,0 +1,1 @@
+"""Finding, fetching and describing data without a job."""

@@ -1,0 +1,1 @@
+"""Running a user's files and arrays through a trained net."""

@@ -1,0 +1,1 @@
+"""Writing a whole job for a user's data."""

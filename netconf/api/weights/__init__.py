@@ -1,0 +1,1 @@
+"""Finding weights of any format, and loading them into a net."""

@@ -1,0 +1,1 @@
+"""Writing a kernel in Python, and turning it into machine code."""

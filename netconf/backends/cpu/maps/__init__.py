@@ -1,0 +1,1 @@
+"""Maps: formulas over an index space, with or without sums."""

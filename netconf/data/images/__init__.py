@@ -1,0 +1,1 @@
+"""Images: finding, decoding, resizing and augmenting them."""
