@@ -98,6 +98,9 @@ def arena_bytes(ops: Sequence[Op], inputs: set[Buffer], results: set[Buffer], in
     return place(stages, inputs, results).nbytes
 
 
+def persistent_buffers(ops: Sequence[Op]) -> set[Buffer]:
+    return {buffer for op in ops for buffer in op.reads | op.writes if buffer.persistent}
+
+
 def persistent_bytes(ops: Sequence[Op], present: Container[Buffer] = ()) -> int:
-    used: set[Buffer] = set().union(*(op.reads | op.writes for op in ops))
-    return sum(buffer.nbytes for buffer in used if buffer.persistent and buffer not in present)
+    return sum(buffer.nbytes for buffer in persistent_buffers(ops) if buffer not in present)

@@ -30,6 +30,9 @@ class GuardedAllocator(PoisonedAllocator):
         self._bands += [(f"before {buffer}", before), (f"after {buffer}", after)]
         return memory.view(buffer.dtype)
 
+    def together(self, buffers):
+        return {buffer: self.alone(buffer) for buffer in buffers}
+
     def arena(self, stages, inputs, results):
         used = inputs.union(*(stage.buffers for stage in stages))
         return {buffer: self.alone(buffer) for buffer in used if not buffer.persistent}

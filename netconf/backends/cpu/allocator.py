@@ -1,5 +1,6 @@
 """Giving buffers their memory. Each has slack after it, because a kernel's last vector load may run past its end."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,27 +23,33 @@ class Allocator:
         memory = np.zeros(nbytes + 2 * alignment, np.uint8)
         return memory[-memory.ctypes.data % alignment :][:nbytes]
 
-    def alone(self, buffer: Buffer) -> np.ndarray:
-        return _within(self.block(padded_size(buffer)), 0, buffer)
+    def together(self, buffers: Sequence[Buffer]) -> dict[Buffer, np.ndarray]:
+        """For buffers that outlast a run, and whose size no smaller batch would change."""
+        *starts, nbytes = _end_to_end(buffers)
+        check_memory(nbytes, fixed=nbytes)
+        return _views(self.block(nbytes), dict(zip(buffers, starts)))
 
     def arena(self, stages: Sequence[Usage], inputs: set[Buffer], results: set[Buffer]) -> dict[Buffer, np.ndarray]:
         """For the buffers of one run, which share memory where their lifetimes allow it."""
         offsets, nbytes = place(stages, inputs, results)
         check_memory(nbytes, fixed=0)
-        block = self.block(nbytes)
-        return {buffer: _within(block, start, buffer) for buffer, start in offsets.items()}
+        return _views(self.block(nbytes), offsets)
 
-    def scratch(self, chains: Iterable[Sequence[Local]]) -> dict[Local, np.ndarray]:
+    def scratch(self, chains: Iterable[Sequence[Local]]) -> dict[Buffer, np.ndarray]:
         """One thread's memory for the local buffers of each chain. It runs one chain at a time, so they overlap."""
-        offsets, nbytes = {}, 0
+        offsets: dict[Buffer, int] = {}
+        nbytes = 0
         for buffers in chains:
-            end = 0
-            for buffer in buffers:
-                offsets[buffer], end = end, end + padded_size(buffer)
+            *starts, end = _end_to_end(buffers)
+            offsets.update(zip(buffers, starts))
             nbytes = max(nbytes, end)
-        block = self.block(nbytes)
-        return {buffer: _within(block, start, buffer) for buffer, start in offsets.items()}
+        return _views(self.block(nbytes), offsets)
 
 
-def _within(block: np.ndarray, start: int, buffer: Buffer) -> np.ndarray:
-    return block[start : start + buffer.nbytes].view(buffer.dtype)
+def _end_to_end(buffers: Sequence[Buffer]) -> Iterable[int]:
+    """Where each starts, and then where the last ends."""
+    return itertools.accumulate(map(padded_size, buffers), initial=0)
+
+
+def _views(block: np.ndarray, offsets: dict[Buffer, int]) -> dict[Buffer, np.ndarray]:
+    return {buffer: block[start : start + buffer.nbytes].view(buffer.dtype) for buffer, start in offsets.items()}

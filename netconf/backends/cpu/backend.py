@@ -4,6 +4,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Container, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from netconf.backends.cpu.task_table import TaskTable
 from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
 from netconf.config.errors import InputError
 from netconf.plan.fuse import optimise
-from netconf.plan.memory import Usage, arena_bytes, padded_size, persistent_bytes
+from netconf.plan.memory import Usage, arena_bytes, padded_size, persistent_buffers
 from netconf.plan.ops import HostCall, Op, Origin
 from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
 from netconf.plan.tensor import MAX_ELEMENTS, Buffer, Tensor
+
+_WORTH_A_THREAD = 2**17  # values to fill
 
 
 def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
@@ -67,17 +70,22 @@ class CpuBackend(HostMemory, Backend):
 
     def array(self, buffer: Buffer) -> np.ndarray:
         if buffer not in self._arrays and buffer.fill:
-            check_memory(buffer.nbytes, fixed=buffer.nbytes)
-            buffer.fill(memory := self.allocator.alone(buffer))
+            buffer.fill(memory := self.allocator.together([buffer])[buffer])
             self._arrays[buffer] = memory
         return self._arrays[buffer]
 
+    def optimised(self, plan: Plan) -> list[Op]:
+        return optimise(widen_narrow_gradients(plan.ops, self.target), plan.results)
+
     def compile(self, plan: Plan) -> Program:
-        ops = optimise(widen_narrow_gradients(plan.ops, self.target), plan.results)
+        ops = self.optimised(plan)
         inputs = inputs_of(ops, plan.results)
-        fixed = persistent_bytes(ops, present=self._arrays)
+        unfilled = persistent_buffers(ops).difference(self._arrays)
+        fixed = sum(buffer.nbytes for buffer in unfilled)
         ops = in_portions(ops, plan.results, self.target)
         check_memory(fixed + arena_bytes(ops, inputs, plan.results), fixed)  # before any index table is made
+        with ThreadPoolExecutor(self.threads) as pool:  # drawing a large net's weights takes as long as planning it
+            list(pool.map(self.array, (buffer for buffer in unfilled if buffer.size >= _WORTH_A_THREAD)))
         return CpuProgram(self, ops, inputs, plan.results)
 
 
@@ -127,8 +135,7 @@ class CpuProgram(HostProgram):
         """They lie outside the arena, in the same memory as any other program's that have the same recipe."""
         known = {recipe: array for program in self._backend.fresh for recipe, array in program.constants.items()}
         missing = {recipe: buffer for buffer, recipe in recipes.items() if recipe not in known}
-        check_memory(nbytes := sum(buffer.nbytes for buffer in missing.values()), fixed=nbytes)
-        arrays = self._backend.allocator.arena([Usage(list(missing.values()))], set(), set())  # in one block
+        arrays = self._backend.allocator.together(list(missing.values()))
         known |= {recipe: arrays[buffer] for recipe, buffer in missing.items()}
         self.constants: dict[Hashable, np.ndarray] = {recipe: known[recipe] for recipe in recipes.values()}
         self._arrays |= {buffer: known[recipe] for buffer, recipe in recipes.items()}

@@ -10,9 +10,7 @@ from netconf.backends.cpu.backend import CpuBackend
 from netconf.backends.cpu.emit.kernel import Stage
 from netconf.backends.cpu.lowering import lower_ops
 from netconf.backends.cpu.products.epilogue import Joined, join_epilogues
-from netconf.backends.cpu.products.narrow import widen_narrow_gradients
 from netconf.plan.expr import points
-from netconf.plan.fuse import optimise
 from netconf.plan.ops import Map
 from netconf.plan.plan import Plan
 from tools.bench.table.report import Options, Report, table
@@ -29,7 +27,7 @@ class _Counted(Exception):
 
 class _Counter(CpuBackend):
     def compile(self, plan: Plan) -> None:
-        ops = join_epilogues(optimise(widen_narrow_gradients(plan.ops, self.target), plan.results), plan.results).ops
+        ops = join_epilogues(self.optimised(plan), plan.results).ops
         self.products, self.maps, self.stages = [], [], []
         for op, stages in lower_ops(self.target, ops):
             self.stages += map(_tasks, stages)

@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from netconf.backends.cache import cache_folder, cached, digest
 from netconf.backends.cpu.emit.builder import define
 from netconf.backends.cpu.emit.kernel import Variant
-from netconf.backends.cpu.emit.target import LEAST_CORES, Target
+from netconf.backends.cpu.emit.target import Instructions, Target
 from netconf.backends.cpu.emit.values import ELEMENTS, F32, I64, POINTER
 from netconf.locks import Lock
 
@@ -23,7 +23,7 @@ def announce_compiling() -> None:
 
 
 @functools.cache
-def code_folder(target: Target) -> Path:
+def code_folder(target: Instructions) -> Path:
     """Where code for `target` is cached. Any edit to the CPU back end gives a new folder."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return cache_folder() / f"cpu-{digest(target, llvmlite.__version__, sources)}"
@@ -60,7 +60,7 @@ def machine_code(module: ir.Module, machine: binding.TargetMachine) -> bytes:
 
 
 class Compiler:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Instructions) -> None:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         self._target = target
@@ -93,4 +93,4 @@ _compiler_for = functools.cache(Compiler)
 
 def address_of(variant: Variant, target: Target) -> int:
     with _lock:
-        return _compiler_for(target._replace(cores=LEAST_CORES)).address(variant)
+        return _compiler_for(target.instructions).address(variant)

@@ -8,6 +8,14 @@ from llvmlite import binding
 LEAST_CORES = 8  # so that up to this many threads, their number changes no bit of a result
 
 
+class Instructions(NamedTuple):
+    """The part of a target that a kernel's machine code depends on."""
+
+    cpu: str
+    features: str
+    lanes: int
+
+
 class Target(NamedTuple):
     cpu: str
     features: str
@@ -20,6 +28,10 @@ class Target(NamedTuple):
     def task_size(self, total: float, most: int) -> int:
         """One task's share of some work. `most` dwarfs the cost of claiming a task; an eighth of it will do."""
         return int(min(max(total / (2 * self.cores), most / 8), most))
+
+    @property
+    def instructions(self) -> Instructions:
+        return Instructions(self.cpu, self.features, self.lanes)
 
     @property
     def widest(self) -> int:
