@@ -9,11 +9,11 @@ from typing import Any
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from netconf.config.job import MAX_FILE_BYTES
-from netconf.config.reader import MAX_PROBLEMS
+# None of these modules reads the descriptor set on import, so it may be stale or missing.
+from netconf.config.errors import MAX_PROBLEMS
+from netconf.config.limits import MAX_FILE_BYTES, MAX_NESTING
 from netconf.config.rules import built_values, rule_of
 from netconf.config.schema import load_pool
-from netconf.config.syntax import MAX_NESTING
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
@@ -23,7 +23,7 @@ REFERENCE = ROOT / "docs/job-reference.md"
 INTRODUCTION = f"""\
 # Job reference
 
-<!-- tools/build_schema.py writes this page from the comments in protos/job.proto. -->
+<!-- tools/build_schema.py writes this page from the comments in protos/. -->
 
 A job is one [JobProto](#jobproto) in protobuf's text format, saved as UTF-8. A list is written as `shape: [1, 28, 28]`
 or by repeating the field. A file may hold {MAX_FILE_BYTES >> 20} MiB and nest {MAX_NESTING} deep.

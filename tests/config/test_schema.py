@@ -1,5 +1,7 @@
 import csv
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,16 @@ def test_the_descriptor_set_is_up_to_date():
     descriptor = load_pool(compiled).FindMessageTypeByName("google.protobuf.FileDescriptorSet")
     parse = message_factory.GetMessageClass(descriptor).FromString
     assert parse(DESCRIPTOR_SET.read_bytes()) == parse(compiled), STALE
+
+
+def test_the_schema_is_built_without_the_old_descriptor_set():
+    script = """
+from netconf.config import schema
+schema.DESCRIPTOR_SET = None
+from tools import build_schema
+assert "## JobProto" in build_schema.render_reference()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=build_schema.ROOT, check=True)
 
 
 def test_the_reference_is_up_to_date():
