@@ -14,8 +14,10 @@ from netconf.layers.dynamic import DataShaped, ShapesChanged
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Blob, Layer
 from netconf.net.graph import Graph
+from netconf.plan.memory import arena_bytes
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
+from netconf.plan.prune import inputs_of, prune
 from netconf.plan.tensor import Shape, Tensor
 
 
@@ -101,6 +103,12 @@ class Pass:
             raise self._first_entry.spec.error(error.advice(self._batch)) from None
         except MemoryError:  # a limit that the back end cannot see, such as `ulimit -v`
             raise self._first_entry.spec.error(f"the net does not fit in memory at batch size {self._batch}") from None
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """About how much memory it holds between runs, apart from what it shares with other passes."""
+        ops = prune(self.plan.ops, self.plan.results)
+        return arena_bytes(ops, inputs_of(ops, self.plan.results), self.plan.results)
 
     def write(self, tensor: Tensor, values: Any) -> None:
         """Sets an input, unless it has been pruned."""
