@@ -70,11 +70,13 @@ class AsynchronousLearner(TeamLearner):
         sent, received = Tensor.new((self._length,)), plan.keep(Tensor.new((self._length,)))
         for param, gradient in gradients.items():
             plan.assign(self._places[param].of(sent), gradient)
-        plan.add(HostCall(self._exchange, (sent,), (received,)))
+        plan.add(HostCall(self._exchange, (sent, self.updater.held), (received,)))
         for param, place in self._places.items():
-            plan.assign(self.slices.pieces[param].of(param.tensor), place.of(received))
+            self.updater.assign_unless_held(plan, (self.slices.pieces[param].of(param.tensor), place.of(received)))
 
-    def _exchange(self, gradient: np.ndarray) -> list[np.ndarray]:
+    def _exchange(self, gradient: np.ndarray, held: np.ndarray) -> list[np.ndarray]:
+        if held:  # this group has diverged, and must not spoil the others' parameters
+            return [np.zeros_like(gradient)]
         ask = self._server.update if self._server else functools.partial(self._post.ask, self._server_host)
         updates, values = ask(self.step, gradient)
         self._staleness.append(updates - 1 - self._updates_read)

@@ -74,7 +74,10 @@ class TeamLearner(Learner):
     def _run(self, feed: Mapping[str, np.ndarray], inputs: Mapping[Tensor, float], tick: int) -> StepPass:
         if not (feed or self._has_divided_data):
             self._divide_data()
-        return super()._run(feed, inputs, tick * self._groups + self._group)
+        return super()._run(feed, inputs, tick)
+
+    def _among_groups(self, batch: int) -> int:
+        return batch * self._groups + self._group
 
     def _forward(self) -> MeteredPass:
         self._divide_data()
@@ -84,6 +87,7 @@ class TeamLearner(Learner):
     def record(self, fed: Mapping[str, Shape]) -> StepPass:
         with self.graph.reshaped(fed), (partition := Partition(self.graph, self.team)).applied() as own:
             step = TeamPass(own, fed, partition.rows, self._leads)
+            self.updater.watch(step.plan, step.loss)
             sums = self._record_backward(step, partition.rows.share if partition.rows else 1 / self.team.size)
         if self._accumulator:
             self._accumulator.record(step.plan, step.gradients)
@@ -93,7 +97,8 @@ class TeamLearner(Learner):
 
     def _record_backward(self, step: TeamPass, share: float) -> list[Sums]:
         """Each bucket is sent off as soon as its last gradient is complete."""
-        plan, sums, unsent = step.plan, [], [] if self._accumulator else list(self.slices.buckets)
+        plan, sums = step.plan, []
+        unsent = [] if self._accumulator else list(self.slices.buckets)
         for layer in reversed(step.layers):
             step.graph.record_backward(plan, [layer], share)
             parts = {each.param.owner: each for each in layer.param_parts} if isinstance(layer, Linear) else {}
@@ -148,9 +153,16 @@ class TeamLearner(Learner):
         record(plan := Plan())
         return self.graph.backend.compile(plan)
 
-    def gather_values(self) -> None:
+    def _gather_features(self) -> None:
         if self._by_features:
             self._program(self._spread_features).run()
+
+    def gather_values(self) -> None:
+        self._gather_features()
+
+    def examine(self, look: Callable[[], str]) -> str:
+        self._gather_features()
+        return self.team.gather(look() if self.team.rank == 0 else "")[0]
 
     def gather_state(self) -> None:
         self.gather_values()

@@ -17,6 +17,7 @@ from netconf.layers.param import Param
 from netconf.plan.plan import Plan
 from netconf.plan.team import even_bounds
 from netconf.plan.tensor import Tensor
+from netconf.train.accumulation import run_update
 from netconf.train.learner import Learner
 
 _NAP_SECONDS = 0.0002
@@ -42,10 +43,7 @@ class Copy:
         self._update = backend.compile(plan)
 
     def update(self, gradient: np.ndarray, step: int) -> None:
-        for tensor, values in (self._inputs_at(step) | {self._gradient: gradient}).items():
-            if tensor.buffer in self._update.inputs:
-                self._update.write(tensor, np.asarray(values))
-        self._update.run()
+        run_update(self._update, {**self._inputs_at(step), self._gradient: gradient})
 
     def table(self) -> np.ndarray:
         return np.stack([self._backend.read(row) for row in self._rows])

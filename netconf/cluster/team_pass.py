@@ -18,16 +18,13 @@ class TeamPass(StepPass):
     def __init__(self, graph: Graph, fed: Collection[str], rows: Portion | None, writes_outputs: bool) -> None:
         self._own_rows = rows
         super().__init__(graph, fed)
-        split = [entry for entry in graph.entries.values() if entry.portion]
-        self._split_inputs = {entry.name for entry in split} | {
-            each.label_name for each in graph.data_layers if each in split
-        }
+        self._split_inputs = {name for name, entry in graph.entries.items() if entry.portion}
+        self._split_inputs |= {layer.label_name for layer in graph.data_layers if layer.portion}
         if not writes_outputs:
             self._outputs = []
 
-    def record_metrics(self) -> dict[str, Metric]:
-        own, rows = super().record_metrics(), self._own_rows
-        if not (rows and own):
+    def _over_whole_batch(self, own: dict[str, Metric]) -> dict[str, Metric]:
+        if not (rows := self._own_rows):
             return own
         totals = summed(self.plan, rows.team, *(total * (rows.length / samples) for total, samples in own.values()))
         return {name: Metric(total, rows.total) for name, total in zip(own, totals)}

@@ -77,9 +77,7 @@ def _next_batch(learner: Learner, layer: RecordInput) -> tuple[np.ndarray, np.nd
     preview = Pass(graph, layers, (), updates_state=False)
     seen = preview.plan.keep(layers[-1].y)
     preview.compile()
-    batch = layer.batches.next()
-    layer.batches.position -= layer.declared_shape[0]
-    preview.run({}, [batch], learner.step * graph.job.updater.accumulate)
+    preview.run({}, [batch := learner.peek(layer)], learner.tick(learner.step))
     return preview.program.read(seen), batch.labels
 
 

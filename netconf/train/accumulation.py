@@ -16,6 +16,7 @@ from netconf.plan.tensor import Tensor
 class Accumulator:
     def __init__(self, update: Callable[[Plan, Mapping[Param, Tensor]], None], backend: Backend) -> None:
         self._record_update, self._backend = update, backend
+        self._update: Program | None = None
         self.gradients: dict[Param, Tensor] = {}
         self._earlier_batches, self._share = Tensor.new(()), Tensor.new(())
 
@@ -29,18 +30,21 @@ class Accumulator:
             plan.origin = Origin(param.layer.name, "update")
             plan.assign(total, where(self._earlier_batches > 0, total, 0) + self._share * gradient)
 
-    def compile(self) -> None:
+    def compile(self) -> Program:
         """The update is a program of its own, which serves batches of any shape."""
-        if not hasattr(self, "_update"):
+        if self._update is None:
             self._record_update(plan := Plan(), self.gradients)
-            self._update: Program = self._backend.compile(plan)
+            self._update = self._backend.compile(plan)
+        return self._update
 
-    def apply(self, inputs: Mapping[Tensor, float]) -> None:
-        for tensor, value in inputs.items():
-            if tensor.buffer in self._update.inputs:
-                with np.errstate(over="ignore"):
-                    self._update.write(tensor, np.array(value))
-        self._update.run()
+
+def run_update(update: Program, inputs: Mapping[Tensor, float | np.ndarray]) -> None:
+    """Inputs that it has no use for, as when all is frozen, are left out."""
+    for tensor, values in inputs.items():
+        if tensor.buffer in update.inputs:
+            with np.errstate(over="ignore"):  # a rate beyond float32's range becomes infinite
+                update.write(tensor, np.asarray(values))
+    update.run()
 
 
 def split_feed(feed: Mapping[str, np.ndarray], wanted: int) -> list[Mapping[str, np.ndarray]]:

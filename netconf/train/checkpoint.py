@@ -18,6 +18,8 @@ from netconf.config.tree import printable
 from netconf.train.progress_layout import check_progress
 
 FORMAT_VERSION = 1
+# How the names of arrays start, unless they are parameters.
+OTHER_ARRAYS = UPDATER, CARRIED, STATISTICS = "updater/", "carried/", "data/"
 _KEY = "netconf"
 _SIGNS_OF_DAMAGE = safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError
 

@@ -7,15 +7,13 @@ import numpy as np
 
 from netconf.config.errors import InputError, RunError
 from netconf.config.tree import quote
-from netconf.data.source import Batch
-from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Layer
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass, input_shapes
 from netconf.plan.tensor import Shape
 from netconf.train.learner import Learner
 
-LOWER_THE_RATE = "try a lower learning rate"
+_LOWER_THE_RATE = "try a lower learning rate"
 
 
 class Diverged(RunError):
@@ -49,36 +47,32 @@ class _Probe(Pass):
         return [layer for layer, kept in self._outputs.items() if not all(np.isfinite(read(t)).all() for t in kept)]
 
 
-def _batch_at(layer: RecordInput, offset: int) -> Batch:
-    """The batch that comes `offset` after the layer's next one."""
-    size = layer.declared_shape[0]
-    position = layer.batches.position + offset * size
-    return layer.stream.batch(layer.order().indices(position, size), position)
-
-
-def _broken_in_each_batch(graph: Graph, step: int, feed: Mapping[str, np.ndarray], ahead: int) -> Iterator[list[Layer]]:
-    """For the batches of `step`, which is `ahead` of where the data stands."""
-    count = graph.job.updater.accumulate
+def _broken_in_each_batch(learner: Learner, step: int, feed: Mapping[str, np.ndarray]) -> Iterator[list[Layer]]:
+    """For the batches of `step`, which need not be the learner's next."""
+    count = learner.graph.job.updater.accumulate
     with suppress(InputError):  # there may be no memory for a second pass
-        probe = _Probe(graph, input_shapes(graph, feed))
+        probe = _Probe(learner.graph, input_shapes(learner.graph, feed))
         for i in range(1 if feed else count):
-            probe.run(feed, [_batch_at(layer, ahead * count + i) for layer in probe.readers], step * count + i)
+            batches = [learner.peek(layer, (step - learner.step) * count + i) for layer in probe.readers]
+            probe.run(feed, batches, learner.tick(step, i))
             yield probe.broken_layers()
 
 
 def next_loss_is_finite(learner: Learner) -> bool:
-    batches = _broken_in_each_batch(learner.graph, learner.step, {}, ahead=0)
-    return not any(layer.is_loss for broken in batches for layer in broken)
+    return not any(layer.is_loss for broken in _broken_in_each_batch(learner, learner.step, {}) for layer in broken)
 
 
 def diagnose(learner: Learner, step: int, loss: float, feed: Mapping[str, np.ndarray] | None = None) -> Diverged:
     """The error for the first loss that was not finite. The learner may have run further, without updating."""
-    graph, explanation = learner.graph, LOWER_THE_RATE
-    if learner.updater.release(graph.backend):  # otherwise the weights that gave this loss are gone
-        graph.restart()  # what recurrent layers carry has been spoilt since
-        if broken := next(filter(None, _broken_in_each_batch(graph, step, feed or {}, step - learner.step)), None):
-            explanation = _explain(graph, broken[0])
-    return Diverged(step, f"the loss is {loss}", explanation)
+    graph = learner.graph
+
+    def look() -> str:
+        broken = next(filter(None, _broken_in_each_batch(learner, step, feed or {})), None)
+        return _explain(graph, broken[0]) if broken else _LOWER_THE_RATE
+
+    learner.updater.release(graph.backend)
+    graph.restart()  # what recurrent layers carry has been spoilt since
+    return Diverged(step, f"the loss is {loss}", learner.examine(look))
 
 
 def _explain(graph: Graph, layer: Layer) -> str:
@@ -87,14 +81,14 @@ def _explain(graph: Graph, layer: Layer) -> str:
         return f"{start}, which gives values that are not finite; check the data and how it is normalised"
     spoilt = {p.name for p in graph.params.values() if p.role.learned and not np.isfinite(p.value).all()}
     if own := [param.name for param in layer.params if param.name in spoilt]:
-        return f"{start}, whose parameter {quote(own[0])} is not finite{_extent(graph, spoilt)}; {LOWER_THE_RATE}"
-    return f"{start}, whose inputs are finite but whose output is not; {LOWER_THE_RATE}, or check their range"
+        return f"{start}, whose parameter {quote(own[0])} is not finite{_extent(graph, spoilt)}; {_LOWER_THE_RATE}"
+    return f"{start}, whose inputs are finite but whose output is not; {_LOWER_THE_RATE}, or check their range"
 
 
 def spoilt_state(graph: Graph, step: int, params: Collection[str]) -> Diverged:
     """The error for parameters whose values, or updater's state, are not finite, though every loss has been."""
     first = _layers_with(graph, params)[0]
-    explanation = f"the first layer to go wrong is {_named(first)}{_extent(graph, params)}; {LOWER_THE_RATE}"
+    explanation = f"the first layer to go wrong is {_named(first)}{_extent(graph, params)}; {_LOWER_THE_RATE}"
     return Diverged(step, "a parameter or its updater's state is not finite", explanation)
 
 

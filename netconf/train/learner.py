@@ -1,10 +1,13 @@
 """The training step: forward, backward and update, recorded as one plan."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from netconf.data.source import Batch
+from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Metric
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
@@ -12,7 +15,7 @@ from netconf.net.metrics import Means, MeteredPass
 from netconf.net.passes import input_shapes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
-from netconf.train.accumulation import Accumulator, split_feed
+from netconf.train.accumulation import Accumulator, run_update, split_feed
 from netconf.train.rates import rate_schedule
 from netconf.train.updaters import UPDATERS, Updater
 
@@ -24,9 +27,13 @@ class StepPass(MeteredPass):
         super().__init__(graph, fed)
         self.gradients: dict[Param, Tensor] = {}
 
-    def write_all(self, inputs: Mapping[Tensor, float]) -> None:
-        for tensor, value in inputs.items():
-            self.write(tensor, value)
+    def record_metrics(self) -> dict[str, Metric]:
+        metrics = self._over_whole_batch(super().record_metrics())
+        self.loss = metrics["loss"].total
+        return metrics
+
+    def _over_whole_batch(self, own: dict[str, Metric]) -> dict[str, Metric]:
+        return own
 
 
 class TrainingPass(StepPass):
@@ -35,9 +42,9 @@ class TrainingPass(StepPass):
     def __init__(
         self, graph: Graph, fed: Mapping[str, Shape], updater: Updater, accumulator: Accumulator | None = None
     ) -> None:
-        self._updater = updater
         with graph.reshaped(fed):
             super().__init__(graph, fed)
+            updater.watch(self.plan, self.loss)
             graph.record_backward(self.plan, self.layers)
         self.gradients = {param: self.plan.gradient(param.tensor) for param in updater.state}
         if accumulator:
@@ -45,13 +52,10 @@ class TrainingPass(StepPass):
         else:
             updater.record(self.plan, {param: self.plan.keep(each) for param, each in self.gradients.items()})
 
-    def record_metrics(self) -> dict[str, Metric]:
-        metrics = super().record_metrics()
-        self._updater.watch(self.plan, metrics["loss"].total)
-        return metrics
-
 
 class Learner:
+    """That of one process. A team's workers have a subclass, for which the last few methods exist."""
+
     def __init__(self, graph: Graph) -> None:
         job = graph.job
         self.graph, self.rate_at = graph, rate_schedule(job)
@@ -62,6 +66,7 @@ class Learner:
         self._latest: StepPass | None = None
         self._batches_in_step = 1
         self.unreported = Means()  # of the steps since the last report
+        self.window: deque[Means] = deque(maxlen=job.disp_window)  # of the latest steps, if reports span those
         self.reported: dict[str, float] = {}
 
     def _record_update(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
@@ -94,39 +99,38 @@ class Learner:
             time_first = any(entry.output_steps > 1 for entry in self.graph.entries.values())
             parts = [feed] if feed and time_first else split_feed(feed, job.updater.accumulate)
             for i, part in enumerate(parts):
-                self._run(part, accumulator.inputs(i, len(parts)), self.step * job.updater.accumulate + i)
-            accumulator.apply(update_inputs)
+                self._run(part, accumulator.inputs(i, len(parts)), self.tick(self.step, i))
+            run_update(accumulator.compile(), update_inputs)
             store.last_gradients, self._batches_in_step = (self.graph.backend, accumulator.gradients), len(parts)
         else:
-            training = self._run(feed, update_inputs, self.step)
+            training = self._run(feed, update_inputs, self.tick(self.step))
             store.last_gradients = training.program, training.gradients
         self.step += 1
 
     def _run(self, feed: Mapping[str, np.ndarray], inputs: Mapping[Tensor, float], tick: int) -> StepPass:
         training = self._compiled(*input_shapes(self.graph, feed).items())
-        training.write_all(inputs)
+        for tensor, value in inputs.items():
+            training.write(tensor, value)
         training.run(feed, [layer.batches.next() for layer in training.readers], tick)
         self._latest = training
         return training
 
+    def tick(self, step: int, part: int = 0) -> int:
+        """The number of a batch of a step, which seeds its random draws."""
+        return self._among_groups(step * self.graph.job.updater.accumulate + part)
+
+    def peek(self, layer: RecordInput, ahead: int = 0) -> Batch:
+        """The whole batch that comes `ahead` after the layer's next one. Training still gets it."""
+        size = layer.declared_shape[0]
+        position = layer.batches.position + self._among_groups(ahead) * size
+        return layer.stream.batch(layer.order().indices(position, size), position)
+
     def go_back_to(self, step: int) -> None:
         """Takes back the steps from this one on, whose updates were held."""
+        batches = self._among_groups((self.step - step) * self._batches_in_step) - self._among_groups(0)
         for layer in self.graph.data_layers:
-            layer.batches.position -= (self.step - step) * self._batches_in_step * layer.declared_shape[0]
+            layer.batches.position -= batches * layer.declared_shape[0]
         self.step = step
-
-    def gather_values(self) -> None:
-        """Brings all parameters up to date in this process. All of a team's workers call it together."""
-
-    def gather_state(self) -> None:
-        """Likewise, with the updater's state."""
-
-    def is_wanted_anywhere(self, wanted: bool) -> bool:
-        """Whether any of the team's workers wants something that all must take part in."""
-        return wanted
-
-    def gather_gradients(self) -> None:
-        """Like `gather_values`, with the last step's gradients."""
 
     def _forward(self) -> MeteredPass:
         return MeteredPass(self.graph, ())
@@ -135,8 +139,7 @@ class Learner:
         """The metrics of the next batch, without an update."""
         forward = self._forward()
         forward.compile()
-        batches = [layer.batches.next() for layer in forward.readers]
-        forward.run({}, batches, self.step * self.graph.job.updater.accumulate)
+        forward.run({}, [layer.batches.next() for layer in forward.readers], self.tick(self.step))
         return forward.take_metrics()[-1]
 
     def take_metrics(self) -> list[Means]:
@@ -146,3 +149,24 @@ class Learner:
             return rows
         left_by_a_failed_step = len(rows) % count
         return [Means.of(rows[first : first + count]) for first in range(left_by_a_failed_step, len(rows), count)]
+
+    def _among_groups(self, batch: int) -> int:
+        """Where a batch of this learner comes, if several groups take turns at the data."""
+        return batch
+
+    def gather_values(self) -> None:
+        """Brings all parameters up to date in this process. All of a team's workers call it together."""
+
+    def gather_state(self) -> None:
+        """Likewise, with the updater's state."""
+
+    def gather_gradients(self) -> None:
+        """Likewise, with the last step's gradients."""
+
+    def is_wanted_anywhere(self, wanted: bool) -> bool:
+        """Whether any of the team's workers wants something that all must take part in."""
+        return wanted
+
+    def examine(self, look: Callable[[], str]) -> str:
+        """What `look` finds in the whole net. One of a team's workers calls it for all."""
+        return look()

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -28,7 +27,7 @@ class Listener:
         """On the job's schedule."""
 
     def wants_gradients(self, step: int) -> bool:
-        """Before each step. If so, `on_gradients` follows it."""
+        """After each step. If so, `on_gradients` follows. A team has to be asked, since it must first gather them."""
         return False
 
     def on_gradients(self, step: int) -> None:
@@ -68,7 +67,6 @@ class Loop:
         self._reports = Periodic(job.disp_freq or default_gap, job.disp_after)
         self._next_poll = 0.0
         self._unshown = Means()
-        self._window: deque[Means] = deque(maxlen=job.disp_window)
         self._ends_on_schedule: bool = job.end_on_schedule
         self._keeps_best = keeps_best(job)
         self.evaluations: dict[str, dict[str, float]] = {}
@@ -94,17 +92,17 @@ class Loop:
                 return
         if self._checkpoints.fires(step):
             self._checkpoint()
-        wanting_gradients = [listener for listener in self._listeners if listener.wants_gradients(step)]
         self._learner.advance({})
-        if self._learner.is_wanted_anywhere(bool(wanting_gradients)):
-            self._learner.gather_gradients()
-            self._collect()  # waits for the device, so that the step is not on the listeners' time
-        for listener in wanting_gradients:
-            listener.on_gradients(step)
         if self._reports.fires(step):
             self._report()
-        if time.monotonic() >= self._next_poll:
+        wanting = [listener for listener in self._listeners if listener.wants_gradients(step)]
+        # A team's workers look at the same steps, so that they meet a divergence together.
+        if self._learner.is_wanted_anywhere(bool(wanting) or time.monotonic() >= self._next_poll):
             self._show_progress()
+            if self._learner.is_wanted_anywhere(bool(wanting)):
+                self._learner.gather_gradients()
+            for listener in wanting:
+                listener.on_gradients(step)
 
     def _finish(self) -> None:
         self._show_progress()
@@ -113,7 +111,7 @@ class Loop:
         self._checkpoint()
         learner = self._learner
         if self._ends_on_schedule and learner.graph.job.disp_freq and self._reports.fires(learner.step):
-            self._window.append(last := learner.measure())
+            learner.window.append(last := learner.measure())
             self._announce(learner.step, last)
         self._evaluate_all([each for each in self._evaluators if self._is_due_at_the_end(each)])
         for listener in self._listeners:
@@ -132,7 +130,7 @@ class Loop:
                 raise diagnose(self._learner, step, loss)
             self._learner.unreported.add(row)
             self._unshown.add(row)
-            self._window.append(row)
+            self._learner.window.append(row)
 
     def _show_progress(self) -> None:
         self._collect()
@@ -147,7 +145,7 @@ class Loop:
 
     def _announce(self, step: int, unreported: Means) -> None:
         learner = self._learner
-        learner.reported = (Means.of(self._window) if self._window else unreported).values()
+        learner.reported = (Means.of(learner.window) if learner.window else unreported).values()
         learner.unreported = Means()
         for listener in self._listeners:
             listener.on_report("train", step, learner.reported)

@@ -25,7 +25,7 @@ class Updater:
 
     def __init__(self, conf: Section, params: Iterable[Param]) -> None:
         self.conf, self.rate = conf, Tensor.new(())
-        self._held = Tensor.new(()).persistent()  # 1 once a loss has not been finite
+        self.held = Tensor.new(()).persistent()  # 1 once a loss has not been finite
         self.check_settings()
         self._users = Counter(param.owner for param in params)
         self.state = {
@@ -58,19 +58,16 @@ class Updater:
         raise NotImplementedError
 
     def watch(self, plan: Plan, loss: Term) -> None:
-        """From the first `loss` that is not finite, `record`'s updates do nothing, so the host can look later."""
-        plan.assign(self._held, where(absolute(loss) < math.inf, self._held, 1))
+        """From the first `loss` that is not finite, updates do nothing, so the host can look later."""
+        plan.assign(self.held, where(absolute(loss) < math.inf, self.held, 1))
 
-    def release(self, device: Memory) -> bool:
-        """Lets updates go on. Returns whether they were held."""
-        was_held = bool(device.read(self._held))
-        device.write(self._held, np.zeros(()))
-        return was_held
+    def release(self, device: Memory) -> None:
+        """Lets updates go on."""
+        device.write(self.held, np.zeros(()))
 
     def record(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
         for param, gradient in self.prepared(plan, gradients).items():
-            changes = self._changes(plan, param, gradient, param.tensor, list(self.state[param].values()))
-            plan.assign_together(*((tensor, where(self._held > 0, tensor, new)) for tensor, new in changes))
+            self.apply(plan, param, gradient, param.tensor, list(self.state[param].values()))
 
     def prepared(
         self, plan: Plan, gradients: Mapping[Param, Tensor], over_workers: Callable[[Term], Term] | None = None
@@ -85,11 +82,6 @@ class Updater:
 
     def apply(self, plan: Plan, param: Param, gradient: Expr, values: Tensor, state: Sequence[Tensor]) -> None:
         """Updates `values` and `state`: those of `param`, or the same slice of each."""
-        plan.assign_together(*self._changes(plan, param, gradient, values, state))
-
-    def _changes(
-        self, plan: Plan, param: Param, gradient: Expr, values: Tensor, state: Sequence[Tensor]
-    ) -> list[tuple[Tensor, Term]]:
         plan.origin = Origin(param.layer.name, "update")
         weight, rate = values.as_expr(), self.rate * param.spec.lr_scale
         if decay := self.conf.weight_decay * param.spec.wd_scale:
@@ -99,7 +91,10 @@ class Updater:
             else:
                 weight -= rate * decay * slope
         change, *new_state = self.rule(gradient, rate, *state)
-        return [(values, weight - change), *zip(state, new_state)]
+        self.assign_unless_held(plan, (values, weight - change), *zip(state, new_state))
+
+    def assign_unless_held(self, plan: Plan, *changes: tuple[Tensor, Term]) -> None:
+        plan.assign_together(*((tensor, where(self.held > 0, tensor, new)) for tensor, new in changes))
 
     def _root(self, square: Expr) -> Expr:
         """A root that is safe to divide by."""

@@ -7,7 +7,12 @@ from netconf.api.models import model_path
 from netconf.cluster.evaluator import TeamEvaluator
 from netconf.cluster.learner import TeamLearner
 from netconf.net.graph import Graph
+from netconf.train.best import Judge
+from netconf.train.divergence import Diverged
 from netconf.train.evaluator import Evaluator
+from netconf.train.loop import Loop
+from netconf.train.signals import StopRequest
+from tests.jobs import CLASSIFIER, DATA, write_data, write_net
 from tests.support import gpu_checks
 from tests.support.jobs import JUDGE
 from tests.support.teams import on_team, open_learner, training_results
@@ -67,3 +72,31 @@ def test_a_test_in_turns_gives_the_whole_tests_metrics(overrides):
 
     with gpu_checks.busy_job() as path:
         assert on_team(3, metrics) == [pytest.approx(metrics(None), rel=1e-12)] * 3
+
+
+@pytest.mark.parametrize(
+    ("device", "overrides", "explanation"),
+    [
+        ("reference", ["data@train.store_conf.scale=1e9"], "'data'"),
+        ("reference", ["data@train.store_conf.scale=1e9", "updater.accumulate=2"], "'data'"),
+        ("reference", ["updater.learning_rate.base_lr=1e27", "hidden.partition_dim=1"], "'fc'"),
+        ("cpu", ["updater.learning_rate.base_lr=1e27"], "'fc'"),
+    ],
+)
+def test_a_team_diverges_as_one_process_does(tmp_path, monkeypatch, device, overrides, explanation):
+    def ending(team):
+        learner = open_learner("job.conf", device, team, [*overrides, "data@train.store_conf.shuffle=false"])
+        with pytest.raises(Diverged) as raised:
+            Loop(learner, [], [], Judge(learner.graph.job, []), lambda: None).run(StopRequest())
+        assert all(np.isfinite(param.value).all() for param in learner.graph.owners)
+        return str(raised.value), learner.step, learner.graph.data_layers[0].batches.position
+
+    monkeypatch.chdir(tmp_path)
+    data, label = write_data("train.npz", 64)
+    data *= 1e-9 if explanation == "'data'" else 1
+    data[47] = 1e38  # in the last worker's share
+    np.savez("train.npz", data=data, label=label)
+    hidden = 'layer { name: "hidden" type: kInnerProduct innerproduct_conf { num_output: 4 } }'
+    write_net(DATA + hidden + CLASSIFIER, "train_steps: 12 disp_freq: 100")
+    assert f"the first layer to go wrong is {explanation}" in (expected := ending(None))[0]
+    assert on_team(3, ending) == [expected] * 3
