@@ -16,20 +16,21 @@ from pathlib import Path
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
 import netconf
 from netconf.api.conversion import convert_job
 from netconf.api.devices import open_backend
 from netconf.api.opening import open_job
 from netconf.interop.caffe.reading import read_caffe
 from netconf.interop.caffe.recognition import NET
-from netconf.interop.caffe.weights import layers_with_params, write_caffemodel
+from netconf.interop.caffe.weights import write_caffemodel
 from netconf.layers.detection import DetectionOutput
 from netconf.layers.layer import Layer
-from netconf.layers.param import Param
-from netconf.net.graph import Graph, lone_graph
+from netconf.net.graph import lone_graph
+from tools.bench.seeded import Arrays, compared_blobs, seed_net
 
 BOUND = 1e-4
-Arrays = dict[str, np.ndarray]
 
 OPENCV_SCRIPT = """
 import sys, cv2, numpy as np
@@ -47,60 +48,6 @@ except cv2.error as error:
 
 class CannotRun(Exception):
     pass
-
-
-def seeded_values(layer: Layer, param: Param, random: np.random.Generator) -> np.ndarray:
-    """Values that neither fade nor swell the signal on its way through a deep net."""
-    if not param.role.learned and "mean" not in param.role.name:
-        return random.uniform(0.8, 1.2, param.shape)
-    if "bias" in param.role.name or not param.role.learned:
-        return random.normal(0, 0.1, param.shape)
-    if param.role.fan_in > 1:
-        return random.standard_normal(param.shape, np.float32) * math.sqrt(2 / param.role.fan_in)
-    return random.uniform(0.8, 1.2, param.shape) * (0.25 if layer.type == "kPReLU" else 1)
-
-
-def seed_weights(graph: Graph, random: np.random.Generator) -> None:
-    branch_ends = {
-        name for layer in graph.layers if layer.type in ("kEltwise", "kAxpy") for name in graph.sources[layer]
-    }
-    for layer in layers_with_params(graph):
-        gain = 0.5 if branch_ends.intersection(layer.output_names) else 1
-        for param in layer.params:
-            param.value = seeded_values(layer, param, random) * (gain if param.role.learned else 1)
-
-
-def seeded_inputs(graph: Graph, random: np.random.Generator) -> Arrays:
-    """One image, whatever the net's batch size. Other inputs are ones, which also serve as ids and flags."""
-    shapes = {name: entry.declared_shape for name, entry in graph.entries.items()}
-    if all(len(shape) == 4 for shape in shapes.values()):
-        shapes = {name: (1, *shape[1:]) for name, shape in shapes.items()}
-    return {
-        name: random.standard_normal(shape, np.float32) if len(shape) > 2 else np.ones(shape, np.float32)
-        for name, shape in shapes.items()
-    }
-
-
-def compared_blobs(graph: Graph) -> list[str]:
-    """The outputs, but the sources of those that would hide an error or turn a tiny one into another choice."""
-    names = []
-    for name in graph.unread(graph.layers):
-        layer = graph.blobs[name].producer
-        assert layer
-        names += graph.sources[layer] if layer.type in ("kDetectionOutput", "kArgMax") else [name]
-        if layer.type in ("kSoftmax", "kSigmoid"):
-            names += graph.sources[layer]
-    return list(dict.fromkeys(names))
-
-
-def temper_scores(graph: Graph, inputs: Arrays) -> None:
-    """Scales the last weights before each softmax or sigmoid output, so that it does not saturate."""
-    ends = [layer for layer in graph.layers if layer.type in ("kSoftmax", "kSigmoid")]
-    scores = [graph.sources[layer][0] for layer in ends if layer.output_names[0] in compared_blobs(graph)]
-    for name, values in (netconf.Net(graph).forward(inputs, scores) if scores else {}).items():
-        last = [layer for layer in graph.leading_to([name]) if layer.params][-1]
-        for param in last.params:
-            param.value = param.value / max(values.std(), 1)
 
 
 def opencv_name(layer: Layer) -> str:
@@ -154,19 +101,17 @@ def detection_error(layer: DetectionOutput, theirs: Arrays) -> float:
 
 def compare(prototxt: Path, python: str, folder: Path, threads: int | None) -> tuple[bool, str]:
     """Whether the net passes, and its line of the table."""
-    job, random = open_job(prototxt).job.conf, np.random.default_rng(0)
+    job = open_job(prototxt).job.conf
     if modules := [spec.python_conf.module for spec in job.neuralnet.layer if spec.type == "kPython"]:
         return True, f"not run: it needs the Python module {modules[0]!r}"
     graph = lone_graph(job, "test", open_backend("cpu", job, threads))
-    inputs, names = seeded_inputs(graph, random), compared_blobs(graph)
-    seed_weights(graph, random)
-    temper_scores(graph, inputs)
+    inputs, names = seed_net(graph), compared_blobs(graph)
     write_caffemodel(weights := folder / "weights.caffemodel", graph)
     detectors = [layer for layer in graph.layers if isinstance(layer, DetectionOutput)]
     asked = [*names, *(layer.output_names[0] for layer in detectors)]
     layers = [opencv_name(layer) for name in asked if (layer := graph.blobs[name].producer)]
     del graph
-    convert_job(prototxt, converted := folder / "converted.prototxt", ())
+    convert_job(prototxt, converted := folder / "converted.prototxt")
     ours, native = (
         netconf.Net.from_file(path, weights=weights, device="cpu", threads=threads).forward(inputs, names)
         for path in (prototxt, converted)

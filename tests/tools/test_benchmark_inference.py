@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytest.importorskip("onnxruntime")
+
 from tools.bench import inference_comparison
 from tools.bench.inference_nets import Stage, write_stage
 from tools.bench.inference_worker import InferenceWorker

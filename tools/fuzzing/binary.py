@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
-import h5py
 import numpy as np
 
 from netconf.config.schema import message_class
@@ -112,6 +111,8 @@ def mutate_idx(content: bytes, random: Random) -> bytes:
 
 def mutate_hdf5(content: bytes, random: Random) -> bytes:
     """Replaces one member. The bytes themselves are for the HDF5 library to read, and are left alone."""
+    import h5py
+
     with h5py.File(buffer := io.BytesIO(content), "r+") as file:
         names: list[str] = []
         file.visit(names.append)

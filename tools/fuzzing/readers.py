@@ -1,5 +1,6 @@
 """For each reader: sound files to start from, how to mutate them, and what a user would do with them."""
 
+import importlib.util
 import shutil
 import struct
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ _OWN = Path(__file__).with_name("samples")
 _MOST_BYTES_RUN, _MOST_FLOPS_RUN = 20e6, 20e6  # a larger net is only checked: it may rightly be slow
 _IMAGES = np.arange(6 * 16, dtype=np.uint8).reshape(6, 1, 4, 4)
 _DEVICE = "reference"
+_HAS_HDF5 = bool(importlib.util.find_spec("h5py"))
 
 
 class Sample(NamedTuple):
@@ -94,16 +96,18 @@ def caffemodels(root: Path) -> Iterator[Sample]:
     for file in _copies("caffe-layers/[bcs]*/weights.caffemodel", root):
         load = partial(netconf.Net.from_file, device=_DEVICE)
         yield Sample(file, binary.of_message("caffe.NetParameter"), partial(load, "net.prototxt", weights=file.name))
-        if (net := load(file.with_name("net.prototxt"), weights=file)).params:
+        if _HAS_HDF5 and (net := load(file.with_name("net.prototxt"), weights=file)).params:
             write_caffemodel(hdf5 := file.with_suffix(".h5"), net._graph, hdf5=True)
             yield Sample(hdf5, binary.mutate_hdf5, partial(load, "net.prototxt", weights=hdf5.name))
 
 
 def solverstates(root: Path) -> Iterator[Sample]:
     for file in _copies("caffe-solvers/*/*.solverstate", root):
-        write_state(read_state(file)._replace(path=(hdf5 := file.with_suffix(".h5"))), hdf5=True)
-        for each, mutate in ((file, binary.of_message("caffe.SolverState")), (hdf5, binary.mutate_hdf5)):
-            yield Sample(each, mutate, partial(_train, "solver.prototxt", resume=each.name))
+        train = partial(_train, "solver.prototxt")
+        yield Sample(file, binary.of_message("caffe.SolverState"), partial(train, resume=file.name))
+        if _HAS_HDF5:
+            write_state(read_state(file)._replace(path=(hdf5 := file.with_suffix(".h5"))), hdf5=True)
+            yield Sample(hdf5, binary.mutate_hdf5, partial(train, resume=hdf5.name))
 
 
 def singa_checkpoints(root: Path) -> Iterator[Sample]:
