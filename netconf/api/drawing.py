@@ -1,16 +1,13 @@
 """What `netconf draw` does."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
-from netconf.api.conversion import check_free
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, as_path, open_job
-from netconf.api.weights.learnt import learnt_with
-from netconf.config.errors import InputError
+from netconf.api.opening import PathLike, open_job
+from netconf.api.output_files import check_free, output_path, write_whole
+from netconf.api.weights.choosing import learnt_with
 from netconf.config.tree import printable
-from netconf.data.whole_file import whole_file
 from netconf.layers.layer import Phase
 from netconf.net.graph import lone_graph
 from netconf.report.drawing import net_svg
@@ -18,21 +15,12 @@ from netconf.report.outline import outline
 
 
 def draw_job(
-    path: PathLike,
-    output: PathLike,
-    phase: Phase = "train",
-    overrides: Sequence[str] = (),
-    force: bool = False,
-    level: int | None = None,
-    stages: Sequence[str] = (),
+    path: PathLike, output: PathLike, phase: Phase = "train", force: bool = False, **reading: Any
 ) -> dict[str, Any]:
-    target = as_path(output, "the output")
-    if target.suffix.lower() != ".svg":
-        raise InputError(f"{printable(str(target))}: the drawing is SVG; expected a name that ends in .svg")
-    job = (opened := open_job(path, overrides, level, stages)).job
-    check_free(target, force, job)
-    nodes = outline(lone_graph(job.conf, phase, open_backend("reference", job.conf), learnt_with(opened, ())))
-    with whole_file(target) as file:
-        file.write(net_svg(nodes, job.conf.name or job.path.stem).encode())
+    target = output_path(output, ".svg")
+    job = (opened := open_job(path, **reading)).job
+    check_free(target, force, [path, job.path])
+    nodes = outline(lone_graph(job.conf, phase, open_backend("reference", job.conf), learnt_with(opened)))
+    write_whole(target, net_svg(nodes, job.conf.name or job.path.stem).encode())
     logging.getLogger(__name__).info("Wrote %s", printable(str(target)))
     return {"output": str(target), "layers": len(nodes)}

@@ -1,14 +1,12 @@
 """What `netconf test` does."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, open_job
+from netconf.api.opening import PathLike
 from netconf.api.pitfalls import pitfalls
-from netconf.api.weights.learnt import learnt_with
-from netconf.api.weights.loading import load_trained, with_trained_run
+from netconf.api.weights.trained import TrainedJob
 from netconf.net.graph import lone_graph
 from netconf.train.confusion import Confusion
 from netconf.train.epochs import has_length, in_steps
@@ -17,24 +15,15 @@ from netconf.train.parts import can_be_tested, no_test_data
 from netconf.train.watching import main_scorers
 
 
-def evaluate_job(
-    path: PathLike,
-    weights: Sequence[PathLike] = (),
-    workspace: PathLike | None = None,
-    overrides: Sequence[str] = (),
-    device: str = "auto",
-    threads: int | None = None,
-    level: int | None = None,
-    stages: Sequence[str] = (),
-) -> dict[str, Any]:
-    """Tests `weights`, else the job's newest checkpoint, else its `checkpoint_path`."""
-    opened, space = with_trained_run(open_job(path, overrides, level, stages), weights, workspace)
-    job = opened.job.conf
+def evaluate_job(path: PathLike, device: str = "auto", threads: int | None = None, **choices: Any) -> dict[str, Any]:
+    """`choices` are those of a `TrainedJob`."""
+    trained = TrainedJob(path, **choices)
+    job, run = trained.conf, trained.opened.run
     if not can_be_tested(job):
         raise no_test_data(job)
-    graph = lone_graph(job, "test", open_backend(device, job, threads), learnt_with(opened, weights))
-    files = load_trained(graph, opened, weights, space, "test")
-    progress = files[-1].progress if files else None
+    graph = lone_graph(job, "test", open_backend(device, job, threads), trained.learnt)
+    trained.load_into(graph, "test")
+    progress = trained.files[-1].progress if trained.files else None
     graph.job = in_steps(job, progress.epoch_steps if progress else 0)  # the schedule says where a partial test starts
     (evaluator := Evaluator(graph)).prepare()
     for warning in pitfalls(None, [evaluator]):
@@ -45,8 +34,8 @@ def evaluate_job(
         raise job.neuralnet.error("testing needs a loss or kAccuracy layer in the test net; found none")
     return {
         "step": progress and progress.step,
-        "run": opened.run and str(opened.run.folder),
-        "checkpoint": str(files[-1].path) if files else None,
+        "run": run and str(run.folder),
+        "checkpoint": trained.checkpoint,
         "device": graph.backend.name,
         **({"train": progress.reported} if progress else {}),
         "test": metrics,

@@ -24,7 +24,7 @@ from netconf.report.outline import parameter_counts
 from netconf.train.learner import Learner, TrainingPass
 from netconf.train.parts import build_parts
 
-_LEAST_RUNS, _MOST_RUNS, _SECONDS = 5, 1000, 1.0
+_LEAST_RUNS, _MOST_RUNS, _SECONDS = 5, 1000, 0.5
 
 
 def _whole_step(learner: Learner) -> Pass:
@@ -46,11 +46,9 @@ def _flops(ops: Sequence[Op]) -> Counter[Origin]:
     return counts
 
 
-def check_job(
-    path: PathLike, overrides: Sequence[str] = (), level: int | None = None, stages: Sequence[str] = ()
-) -> tuple[dict[str, Any], Problems]:
+def check_job(path: PathLike, overrides: Sequence[str] = (), **reading: Any) -> tuple[dict[str, Any], Problems]:
     """Describes the training net. Faults in the data come apart, since the description does not depend on them."""
-    job = open_job(path, overrides, level, stages).job.conf
+    job = open_job(path, overrides, **reading).job.conf
     learner, evaluators = build_parts(job, open_backend("reference", job))
     graph, plan = learner.graph, _whole_step(learner).plan
     ops = optimise(plan.ops, plan.results)
@@ -83,16 +81,9 @@ def check_job(
     }, problems
 
 
-def time_job(
-    path: PathLike,
-    overrides: Sequence[str] = (),
-    device: str = "auto",
-    threads: int | None = None,
-    level: int | None = None,
-    stages: Sequence[str] = (),
-) -> dict[str, Any]:
+def time_job(path: PathLike, device: str = "auto", threads: int | None = None, **reading: Any) -> dict[str, Any]:
     """Median times on random inputs. Work that is fused counts for the first layer in it."""
-    job = open_job(path, overrides, level, stages).job.conf
+    job = open_job(path, **reading).job.conf
     learner = Learner(Graph(job, "train", new_store(job, open_backend(device, job, threads))))
     step = _whole_step(learner)
     step.compile()
@@ -111,18 +102,17 @@ def time_job(
     def timing(count: int, seconds: float) -> dict[str, float]:
         return {"ms": 1e3 * seconds, "gflops": count / seconds / 1e9 if seconds else 0}
 
-    layers = [
-        {"name": layer.name, "type": layer.type}
-        | {o.part: timing(flops[o], parts.get(o, 0)) for o in (Origin(layer.name, part) for part in PARTS)}
-        for layer in learner.graph.layers
-    ]
+    def timings(layer: str) -> dict[str, dict[str, float]]:
+        return {part: timing(flops[Origin(layer, part)], parts.get(Origin(layer, part), 0)) for part in PARTS}
+
+    layers = [{"name": layer.name, "type": layer.type} | timings(layer.name) for layer in learner.graph.layers]
     return {"device": learner.graph.backend.description, "layers": layers, "step": timing(flops.total(), whole)}
 
 
 def _median_seconds(program: Program) -> tuple[float, dict[Origin, float]]:
     wholes: list[float] = []
     profiles: list[list[tuple[Origin, float]]] = []
-    while len(wholes) < _LEAST_RUNS or (len(wholes) < _MOST_RUNS and sum(wholes) < _SECONDS / 2):
+    while len(wholes) < _LEAST_RUNS or (len(wholes) < _MOST_RUNS and sum(wholes) < _SECONDS):
         start = time.perf_counter()
         program.run()
         program.wait()

@@ -8,9 +8,9 @@ import numpy as np
 
 from netconf.api.devices import open_backend
 from netconf.api.opening import PathLike, as_list, open_job
-from netconf.api.predicting.graph import with_test_inputs
-from netconf.api.weights.learnt import learnt_with
-from netconf.api.weights.loading import chosen_weights, load_weights
+from netconf.api.predicting.graph import blob_name, with_test_inputs
+from netconf.api.weights.choosing import chosen_weights, given_weights, learnt_with
+from netconf.api.weights.loading import load_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, suggest
 from netconf.data.batches import Batch
@@ -19,6 +19,7 @@ from netconf.layers.layer import Layer, Phase
 from netconf.layers.param import Param
 from netconf.layers.python import allowing_python
 from netconf.net.graph import Graph, lone_graph
+from netconf.net.pass_cache import PassCache
 from netconf.net.passes import checked_feed, input_shapes
 from netconf.net.requests import BackwardPass, ForwardPass, Request
 from netconf.net.wiring import PHASES
@@ -26,8 +27,6 @@ from netconf.plan.tensor import Shape
 
 if TYPE_CHECKING:
     from netconf.api.predicting.predictor import Predictor
-
-_CACHED_PASSES = 16  # a detector's pyramid of sizes fits
 
 
 class UnknownName(InputError, KeyError):
@@ -57,8 +56,8 @@ class Net:
         self.layers: dict[str, Layer] = _ByName({layer.name: layer for layer in graph.layers})
         self.params: dict[str, Param] = _ByName(graph.params)
         self._shapes = {name: blob.shape for name, blob in graph.blobs.items()}
-        self._forward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(ForwardPass, graph))
-        self._backward_pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(BackwardPass, graph))
+        self._forward_pass = PassCache(functools.partial(ForwardPass, graph))
+        self._backward_pass = PassCache(functools.partial(BackwardPass, graph))
         self._last: _Forwarded | None = None
         self._predictors: dict[str | None, Predictor] = {}
 
@@ -81,11 +80,11 @@ class Net:
         """
         if phase not in list(PHASES):
             raise InputError(f"unknown phase {phase!r}{suggest(str(phase), PHASES)}")
-        opened = open_job(path, overrides, level, as_list(stages))
+        opened, given = open_job(path, overrides, level, stages), given_weights(weights)
         job = with_test_inputs(opened.job.conf) if phase == "test" else opened.job.conf
         with allowing_python(allow_python):
-            graph = lone_graph(job, phase, open_backend(device, job, threads), learnt_with(opened, weights))
-        load_weights(graph, chosen_weights(opened, weights))
+            graph = lone_graph(job, phase, open_backend(device, job, threads), learnt_with(opened, given))
+        load_weights(graph, chosen_weights(opened, given))
         return cls(graph)
 
     @property
@@ -102,7 +101,7 @@ class Net:
         """
         with self._lock:
             feed = checked_feed(self._graph, {} if inputs is None else inputs)
-            wanted = None if outputs is None else tuple(map(self._blob_name, as_list(outputs)))
+            wanted = None if outputs is None else tuple(blob_name(self._graph, name) for name in as_list(outputs))
             if wanted == ():
                 raise InputError("outputs: expected the name of at least one blob, found none")
             request = Request(tuple(input_shapes(self._graph, feed).items()), frozenset(feed), wanted)
@@ -125,7 +124,10 @@ class Net:
         with self._lock:
             if (last := self._last) is None:
                 raise InputError("backward needs a forward pass first")
-            seeds = {self._blob_name(k): as_numbers(v, f"the gradient of {k!r}") for k, v in (gradients or {}).items()}
+            seeds = {
+                blob_name(self._graph, name): as_numbers(array, f"the gradient of {name!r}")
+                for name, array in (gradients or {}).items()
+            }
             found = tuple((each, tuple(array.shape for array in each.latest)) for each in last.done.data_shaped)
             backward = self._backward_pass(last.request, tuple(seeds), found)
             backward.seed(seeds)
@@ -139,7 +141,7 @@ class Net:
 
         A classifier gives probabilities, and a regression its targets. `blob` names values to give as they are.
         """
-        return self._predictor(blob if blob is None else self._blob_name(blob)).predict(inputs)
+        return self._predictor(blob if blob is None else blob_name(self._graph, blob)).predict(inputs)
 
     @property
     def class_names(self) -> list[str] | None:
@@ -161,8 +163,3 @@ class Net:
         if graph.phase == "test":
             return graph
         return Graph(with_test_inputs(graph.job), "test", graph.store, graph.data)
-
-    def _blob_name(self, name: object) -> str:
-        if not isinstance(name, str) or name not in self._shapes:
-            raise InputError(f"the net has no blob named {name!r}{suggest(str(name), self._shapes)}")
-        return name

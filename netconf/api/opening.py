@@ -41,22 +41,25 @@ def as_list(value: object) -> list:
 
 
 def open_job(
-    path: PathLike, overrides: Sequence[str] | str | None = (), level: int | None = 0, stages: Sequence[str] = ()
+    path: PathLike, overrides: Sequence[str] | str | None = (), level: int | None = None, stages: Sequence[str] = ()
 ) -> Opened:
     file, changes = as_path(path, "the job"), [str(each) for each in as_list(overrides)]
-    if not is_safetensors(file):
-        if is_singa_checkpoint(file):
-            text = "expected a job, found a SINGA checkpoint, which has only weights; name the job, and pass this"
-            raise InputError(f"{printable(str(file))}: {text} as weights")
-        level, stages = level or 0, tuple(as_list(stages))
-        return Opened(_read_job(file, changes, level, stages), level=level, stages=stages)
-    checkpoint = Checkpoint(file)
-    if checkpoint.progress is None:
+    level, stages = level or 0, tuple(as_list(stages))
+    if is_safetensors(file):
+        if level or stages:
+            text = "a level or stage needs a Caffe net or solver, found a checkpoint, whose layers are already chosen"
+            raise InputError(f"{printable(str(file))}: {text}")
+        return _open_checkpoint(Checkpoint(file), changes)
+    if is_singa_checkpoint(file):
+        raise _only_weights(file, "a SINGA checkpoint", "the job")
+    return Opened(_read_job(file, changes, level, stages), level=level, stages=stages)
+
+
+def _open_checkpoint(checkpoint: Checkpoint, overrides: Sequence[str]) -> Opened:
+    if (progress := checkpoint.progress) is None:
         raise InputError(f"{checkpoint.name}: expected a job or a netconf checkpoint, found weights without a job")
-    job = parse_job(checkpoint.progress.job, Path(checkpoint.progress.job_path), changes, label=checkpoint.name)
-    return Opened(
-        replace(job, overrides=(*_still_holding(checkpoint.progress.overrides, changes), *changes)), checkpoint
-    )
+    job = parse_job(progress.job, Path(progress.job_path), overrides, label=checkpoint.name)
+    return Opened(replace(job, overrides=(*_still_holding(progress.overrides, overrides), *overrides)), checkpoint)
 
 
 def _read_job(path: Path, overrides: Sequence[str], level: int, stages: Sequence[str]) -> Job:
@@ -82,8 +85,16 @@ def _refuse_caffemodel(path: Path) -> None:
     except InputError:  # it only starts like one
         return
     if has_weights:
-        text = "expected a job, found a caffemodel, which has only weights; name its net, and pass this as weights"
-        raise InputError(f"{printable(str(path))}: {text}") from None
+        raise _only_weights(path, "a caffemodel", "its net") from None
+
+
+def _only_weights(path: Path, found: str, wanted: str) -> InputError:
+    text = f"expected a job, found {found}, which has only weights; name {wanted}, and pass this as weights"
+    return InputError(f"{printable(str(path))}: {text}")
+
+
+def open_workspace(job: Job, folder: PathLike | None) -> Workspace:
+    return Workspace(job, None if folder is None else as_path(folder, "workspace"))
 
 
 def with_newest_run(opened: Opened, workspace: Workspace) -> Opened:

@@ -1,5 +1,6 @@
 """What `netconf runs` does."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,13 +23,17 @@ def list_runs(folder: PathLike | None = None) -> dict[str, Any]:
         raise InputError(f"{printable(str(top))}: expected a folder of runs, found no folder")
     runs = list(_runs_under(top, _DEEPEST))
     entries, settings = [_entry(run) for run in runs], [_settings_of(run) for run in runs]
-    for run, entry, own in zip(runs, entries, settings):
-        peers = [
-            theirs
-            for other, their_entry, theirs in zip(runs, entries, settings)
-            if other.folder.parent == run.folder.parent or their_entry["job"] == entry["job"]
-        ]
-        entry["differences"] = _differences(own, peers if len(peers) > 1 else settings)
+    groups = [(run.folder.parent, str(entry["job"])) for run, entry in zip(runs, entries)]
+
+    @functools.cache
+    def disputed(workspace: Path, job: str) -> list[str]:
+        """Among the runs of one workspace or one job file, or among all if there is only one such."""
+        peers = [each for each, group in zip(settings, groups) if group[0] == workspace or group[1] == job]
+        return _disputed(peers) if len(peers) > 1 else among_all
+
+    among_all = _disputed(settings)
+    for entry, own, group in zip(entries, settings, groups):
+        entry["differences"] = {path: own.get(path) for path in disputed(*group)} if own else {}
     return {"folder": str(top), "runs": entries}
 
 
@@ -91,8 +96,8 @@ def _phase_of(layer: Block) -> str:
     return _PHASES.get(phases[0], phases[0]) if phases else "none"
 
 
-def _differences(own: dict[str, str], peers: Sequence[dict[str, str]]) -> dict[str, str | None]:
-    """This run's value of each setting on which the peers disagree; None if its job does not write that."""
+def _disputed(peers: Sequence[dict[str, str]]) -> list[str]:
+    """The settings on which the jobs disagree, or which only some write."""
     known = [peer for peer in peers if peer]
-    paths = dict.fromkeys(path for peer in known for path in peer) if own else {}
-    return {path: own.get(path) for path in paths if len({peer.get(path) for peer in known}) > 1}
+    counts = Counter(pair for peer in known for pair in peer.items())
+    return list(dict.fromkeys(path for (path, _), count in counts.items() if count < len(known)))

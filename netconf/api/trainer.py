@@ -8,8 +8,18 @@ from typing import Any, Self
 
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
-from netconf.api.opening import Opened, PathLike, as_list, as_path, open_job, with_checkpoint, with_newest_run
-from netconf.api.weights.loading import chosen_weights, load_weights, open_weights
+from netconf.api.opening import (
+    Opened,
+    PathLike,
+    as_list,
+    as_path,
+    open_job,
+    open_workspace,
+    with_checkpoint,
+    with_newest_run,
+)
+from netconf.api.weights.choosing import chosen_weights, given_weights, open_weights
+from netconf.api.weights.loading import load_weights
 from netconf.api.whole_run import WholeRun
 from netconf.backends.backend import Backend
 from netconf.cluster.role import Role, find_role
@@ -26,6 +36,8 @@ from netconf.train.divergence import diagnose
 from netconf.train.evaluator import Evaluator, take_text
 from netconf.train.parts import build_parts, can_be_tested, no_test_data
 from netconf.train.runs import Workspace
+
+_log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -60,34 +72,25 @@ class Trainer:
         and `stages` choose among a Caffe training net's layers.
         """
         with (role := find_role()).together():
-            opened = (
-                path if isinstance(path, Opened) else open_job(path, overrides, level=level, stages=as_list(stages))
-            )
+            opened = path if isinstance(path, Opened) else open_job(path, overrides, level, stages)
             role.take_job(opened.job)
-            space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
+            space = open_workspace(opened.job, workspace)
             if resume and (as_list(weights) or as_list(fresh)):
-                raise InputError(
-                    "expected either resume, which restores everything, or weights to start from; found both"
-                )
-            state = None
-            if resume is True:
-                opened = with_newest_run(opened, space)
-            elif resume and is_solver_state(as_path(resume, "resume")):
-                state = read_state(as_path(resume, "resume"))
-            elif resume:
-                opened = with_checkpoint(opened, open_weights(as_path(resume, "resume")))
+                text = "expected either resume, which restores everything, or weights to start from; found both"
+                raise InputError(text)
+            opened, state = _point_of_resumption(opened, resume, space)
+            threads = role.threads if threads is None else threads
             with allowing_python(allow_python):
-                backend = open_backend(
-                    device, opened.job.conf, role.threads if threads is None else threads, role.place_on_machine
+                trainer = cls(
+                    opened, open_backend(device, opened.job.conf, threads, role.place_on_machine), space, role
                 )
-                trainer = cls(opened, backend, space, role)
             if not resume:
-                trainer._start_from(chosen_weights(opened, weights), as_list(fresh))
+                trainer._start_from(chosen_weights(opened, given_weights(weights)), as_list(fresh))
             elif state:
                 trainer._resume_from_caffe(state)
             elif checkpoint := opened.checkpoint:
                 trainer._whole_run.saver.resume(checkpoint)
-                logging.getLogger(__name__).info("Resuming from %s", checkpoint.name)
+                _log.info("Resuming from %s", checkpoint.name)
             else:
                 raise InputError(f"cannot resume: {space.nothing_found(opened.job.path)}")
             return trainer
@@ -108,7 +111,7 @@ class Trainer:
         load_weights(self._learner.graph, [open_weights(state.find_weights())])
         for evaluator in self._evaluators.values():
             evaluator.first_step = state.step
-        logging.getLogger(__name__).info("Resuming from %s", state.name)
+        _log.info("Resuming from %s", state.name)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -153,3 +156,16 @@ class Trainer:
         with self._lock, showing_notes(), self._role.together():
             self._whole_run.go(force)
             return self.summary
+
+
+def _point_of_resumption(
+    opened: Opened, resume: bool | PathLike, space: Workspace
+) -> tuple[Opened, SolverState | None]:
+    """The job with the checkpoint that `resume` means, or else with Caffe's state beside it."""
+    if not resume:
+        return opened, None
+    if resume is True:
+        return with_newest_run(opened, space), None
+    if is_solver_state(path := as_path(resume, "resume")):
+        return opened, read_state(path)
+    return with_checkpoint(opened, open_weights(path)), None

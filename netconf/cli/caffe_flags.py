@@ -1,17 +1,19 @@
-"""The flags of the `caffe` program, which `train` and `test` also take, with one dash or two."""
+"""The flags of the `caffe` program, which take one dash or two."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
 from netconf.config.paths import exists
 
+Decorator: TypeAlias = Callable[[Any], Any]
 CAFFE_TEST_BATCHES = 50
 
 
-def flag(name: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
+def flag(name: str, *names: str, **settings: Any) -> Decorator:
     return click.option(f"--{name}", f"-{name}", *names, **settings)
 
 
@@ -33,12 +35,25 @@ def _gpu_overrides(context: click.Context, option: click.Parameter, value: str |
     return [f"gpu={0 if value == 'all' else value}"]
 
 
-def one_job(argument: str | None, flagged: str | None, name: str) -> str:
-    if argument is not None and flagged is not None:
-        raise click.UsageError(f"Expected JOB or -{name}, found both.")
-    if (path := flagged if argument is None else argument) is None:
-        raise click.UsageError("Missing argument 'JOB'.")
-    return path
+def job_as_with_caffe(name: str) -> Decorator:
+    """JOB or the flag `name` becomes the command's `path`, and -gpu joins its `overrides`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @click.argument("path", metavar="JOB", required=False)
+        @flag(name, "flagged_job", metavar="FILE", help="In place of JOB, as with caffe.")
+        @flag("gpu", callback=_gpu_overrides, metavar="N", help="Ask for this GPU, as gpu: N in the job does.")
+        @functools.wraps(command)
+        def merged(path: str | None, flagged_job: str | None, gpu: list[str], **options: Any) -> None:
+            if path is not None and flagged_job is not None:
+                raise click.UsageError(f"Expected JOB or -{name}, found both.")
+            if path is None and flagged_job is None:
+                raise click.UsageError("Missing argument 'JOB'.")
+            options["overrides"] = [*options["overrides"], *gpu]
+            command(path=flagged_job if path is None else path, **options)
+
+        return merged
+
+    return decorate
 
 
 def signal_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,7 +69,6 @@ def signal_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-gpu_option = flag("gpu", callback=_gpu_overrides, metavar="N", help="Ask for this GPU, as gpu: N in the job does.")
 level_option = flag("level", type=int, metavar="N", help="The level of a Caffe net.")
 stage_option = flag(
     "stage", "stages", multiple=True, callback=_split_stages, metavar="A,B", help="The stages of a Caffe net."

@@ -5,11 +5,11 @@ import gc
 import click
 
 from netconf.cli import converting, inspecting, predicting, starting, training
-from netconf.cli.outcome import JsonAwareGroup
+from netconf.cli.outcome import CommandGroup
 
 
 @click.group(
-    cls=JsonAwareGroup,
+    cls=CommandGroup,
     commands=[each for module in (starting, training, predicting, inspecting, converting) for each in module.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -6,27 +6,13 @@ from typing import Any
 
 import click
 
-from netconf.cli.caffe_flags import (
-    flag,
-    split_paths,
-)
+from netconf.cli.caffe_flags import Decorator, flag, level_option, split_paths, stage_option
 from netconf.cli.outcome import outcome
 from netconf.config.errors import InputError
 
-job_argument = click.argument("path", metavar="JOB")
-optional_job_argument = click.argument("path", metavar="JOB", required=False)
-set_option = click.option(
-    "--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Change a field, such as conv1.frozen=true."
-)
-device_option = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda[:N] or reference.")
-threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads. Default: the usable cores.")
-weights_option = flag(
-    "weights", multiple=True, callback=split_paths, metavar="FILE", help="Weights to load; later files win."
-)
-output_option = click.option("-o", "--output", required=True, metavar="FILE", help="The file to write.")
-force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
-workspace_option = click.option("--workspace", metavar="DIR", help="The folder of runs. Default: runs/<job name>.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def python_option(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,7 +28,7 @@ def python_option(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 load_layer_file(file)
             except InputError:
-                with outcome(options.get("as_json", False)):
+                with outcome(options["as_json"]):
                     raise
         if allow_python:
             from netconf.layers.python import allowing_python
@@ -53,5 +39,26 @@ def python_option(command: Callable[..., None]) -> Callable[..., None]:
     return allowing
 
 
-def field_overrides(**fields: int | None) -> list[str]:
-    return [f"{field}={value}" for field, value in fields.items() if value is not None]
+job_argument = click.argument("path", metavar="JOB")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+force_option = click.option("--force", is_flag=True, help="Overwrite files that are already there.")
+output_options = _together(
+    click.option("-o", "--output", required=True, metavar="FILE", help="The file to write."), force_option
+)
+weights_options = _together(
+    flag("weights", multiple=True, callback=split_paths, metavar="FILE", help="Weights to load; later files win."),
+    click.option("--workspace", metavar="DIR", help="The folder of runs. Default: runs/<job name>."),
+)
+device_options = _together(
+    click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda[:N] or reference."),
+    click.option("--threads", type=int, metavar="N", help="CPU threads. Default: the usable cores."),
+)
+job_options = _together(
+    click.option(
+        "--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Change a field, such as conv1.frozen=true."
+    ),
+    level_option,
+    stage_option,
+    python_option,
+    json_option,
+)

@@ -4,19 +4,14 @@ from typing import Any
 
 import click
 
-from netconf.cli.caffe_flags import level_option, stage_option
 from netconf.cli.options import (
-    device_option,
+    device_options,
     force_option,
     job_argument,
-    json_option,
-    python_option,
-    set_option,
-    threads_option,
-    weights_option,
-    workspace_option,
+    job_options,
+    weights_options,
 )
-from netconf.cli.outcome import outcome
+from netconf.cli.outcome import outcome, show
 
 _VALUES_SHOWN = 16
 
@@ -31,23 +26,17 @@ _VALUES_SHOWN = 16
 @click.option("--scale", type=float, metavar="X", help="For a deploy net: what to multiply by after that.")
 @click.option("--skip-unreadable", is_flag=True, help="Name the images that cannot be read, and go on.")
 @force_option
-@weights_option
-@workspace_option
-@set_option
-@device_option
-@threads_option
-@level_option
-@stage_option
-@python_option
-@json_option
+@weights_options
+@device_options
+@job_options
 def predict(as_json: bool, **options: Any) -> None:
     """Run images, folders, tables or arrays through a trained net, with its job's preprocessing."""
     with outcome(as_json) as result:
         from netconf.api.predicting.command import predict_job
 
         predictions: list[dict[str, Any]] = []
-        show = predictions.append if as_json else None if options["output"] else _print
-        result |= predict_job(show=show, **options) | {"predictions": predictions}
+        receive = predictions.append if as_json else None if options["output"] else _print
+        result |= predict_job(show=receive, **options) | {"predictions": predictions}
 
 
 def _print(entry: dict[str, Any]) -> None:
@@ -57,7 +46,7 @@ def _print(entry: dict[str, Any]) -> None:
     for name, *cells in Report.rows(entry):
         shown = [f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell)) for cell in cells[:_VALUES_SHOWN]]
         more = [f"... ({len(cells):,} values; --output writes all)"] * (len(cells) > _VALUES_SHOWN)
-        click.echo("\t".join([printable(name), *shown, *more]))
+        show("\t".join([printable(name), *shown, *more]))
 
 
 COMMANDS: list[click.Command] = [predict]

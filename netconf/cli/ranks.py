@@ -37,7 +37,7 @@ def job_for_this_process(ranks: int | None, options: Mapping[str, Any]) -> "Open
         if ranks not in (None, launched):
             raise InputError(f"--ranks: expected the {launched} that the launcher has started, found {ranks}")
         return options["path"]
-    opened = open_job(options["path"], options["overrides"], level=options["level"], stages=list(options["stages"]))
+    opened = open_job(options["path"], options["overrides"], options["level"], options["stages"])
     if ranks is None:
         on_gpus = len(opened.job.conf.gpu) > 1 and options["device"] in ("auto", "cuda") and has_driver()
         ranks = asked if (asked := ranks_asked(opened.job.conf, on_gpus)) == 1 or has_mpi() else 1

@@ -3,14 +3,17 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
 
-from netconf.cli.options import force_option, json_option, python_option
-from netconf.cli.outcome import outcome
-from netconf.report.notes import format_text
+from netconf.cli.options import (
+    force_option,
+    json_option,
+    python_option,
+)
+from netconf.cli.outcome import outcome, show
+from netconf.config.paths import expand_home
 
 _label_option = click.option(
     "--label", "labels", multiple=True, metavar="COLUMN", help="A table's label column, by name or number from 1."
@@ -43,23 +46,25 @@ def init(model: str | None, path: str | None, output: str, force: bool, as_json:
     if choices["weights"] and not choices["net"]:
         raise click.UsageError("--weights needs the net that they belong to, in --from")
     with outcome(as_json) as result:
-        from netconf.api.models import bundled_models, write_model
+        from netconf.api.models import bundled_models, model_path
 
         text = f"Wrote {output}. Next: netconf train {shlex.quote(output)}"
         if path is not None:
             from netconf.api.starter.command import write_starter
 
-            result |= write_starter(path, Path(output), force=force, **choices)
+            result |= write_starter(path, expand_home(output), force=force, **choices)
             unit = "classes" if result["task"] == "classification" else "output" + "s" * (result["outputs"] > 1)
             text = f"Found {result['records']:,} records: {result['task']} with {result['outputs']} {unit}.\n{text}"
         elif model is not None:
-            write_model(model, Path(output), force)
+            from netconf.api.output_files import write_job
+
+            write_job(expand_home(output), model_path(model).read_bytes(), force)
             result["job"] = output
         else:
             result["models"] = bundled_models()
             text = "\n".join(f"{name:14}{summary}" for name, summary in result["models"].items())
         if not as_json:
-            click.echo(format_text(text))
+            show(text)
 
 
 @click.group()
@@ -85,7 +90,7 @@ def get(name: str | None, mirror: str | None, as_json: bool) -> None:
                 result |= fetch_dataset(name, mirror, progress_of)
             text = f'It is in {result["folder"]}. A job reads it with store_conf {{ dataset: "{result["dataset"]}" }}'
         if not as_json:
-            click.echo(text)
+            show(text)
 
 
 @data.command()
@@ -101,7 +106,7 @@ def info(source: str, labels: tuple[str, ...], table: str, as_json: bool) -> Non
 
         result |= describe_data(source, labels, table)
         if not as_json:
-            click.echo(facts_text(result))
+            show(facts_text(result))
 
 
 @data.command()
@@ -115,10 +120,10 @@ def mean(source: str, output: str | None, size: int | None, force: bool, as_json
     with outcome(as_json) as result:
         from netconf.api.data.description import write_mean
 
-        result |= write_mean(source, Path(output) if output else None, size, force)
+        result |= write_mean(source, output, size, force)
         if not as_json:
-            wrote = format_text(f"\nWrote {output}") if output else ""
-            click.echo(f"mean_value: {result['mean']} std_value: {result['std']}{wrote}")
+            wrote = f"\nWrote {output}" if output else ""
+            show(f"mean_value: {result['mean']} std_value: {result['std']}{wrote}")
 
 
 @contextmanager

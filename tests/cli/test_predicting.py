@@ -138,12 +138,13 @@ def test_outputs(checkpoint):
     ("arguments", "message"),
     [
         (["train", "-o", "mine.csv"], "already exists"),
-        (["mine.csv", "-o", "mine.csv", "--force"], "where an input lies"),
+        (["mine.csv", "-o", "mine.csv", "--force"], "another input"),
         (["train", "-o", "out.xlsx"], "the ending chooses"),
         (["trian"], "did you mean 'train'"),
         (["train", "--blob", "cnov"], "did you mean 'conv'"),
         (["train", "--blob", "loss"], "depends on labels"),
         (["train", "--blob", "conv", "--top", "1"], "a row of scores"),
+        (["train", "--scale", "nan"], "a finite number"),
         (["train", "--scale", "2"], "for a bare input"),
         (["mine.csv"], "expected records of 3 x 6 x 6, found 2"),
         (["train", "bad.jpg", "-o", "out.csv"], "'bad.jpg' is not an image"),
@@ -208,6 +209,10 @@ def test_segmentation_gives_label_images():
     assert shares[0]["share"] == pytest.approx((found[0] == shares[0]["class"]).mean())
     assert "not empty" in as_json("predict", checkpoint, "photos", "-o", "found", status=2)["error"]
     assert "an input lies" in as_json("predict", checkpoint, "photos", "-o", "photos", "--force", status=2)["error"]
+    Path("list.txt").write_text("photos/0.png\nmasks/0.png\nphotos/1.png\n")
+    assert "an input lies" in as_json("predict", checkpoint, "list.txt", "-o", "masks", "--force", status=2)["error"]
+    run("predict", checkpoint, "list.txt", "masks/0.png", "-o", "listed")
+    assert {path.name for path in Path("listed").iterdir()} == {"0.png", "0-2.png", "0-3.png", "1.png"}
 
 
 CAFFE_DATA = """layer { name: "data" type: "Data" top: "data" top: "label"

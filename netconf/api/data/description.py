@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,12 @@ from netconf.api.data.survey import (
     rounded,
     sample_of,
 )
-from netconf.api.models import write_new
 from netconf.api.opening import open_job
+from netconf.api.output_files import check_free, output_path, write_whole
 from netconf.config.errors import InputError
 from netconf.config.job import read_tree
 from netconf.config.paths import expand_home
 from netconf.config.section import Section
-from netconf.config.tree import printable
 from netconf.data.source import Source
 from netconf.data.tables.fitting import look_like_classes
 from netconf.interop.caffe.weights import array_blob
@@ -49,10 +47,10 @@ def describe_data(name: str, label_columns: Sequence[str] = (), table: str = "")
     }
 
 
-def write_mean(name: str, output: Path | None, side: int | None = None, force: bool = False) -> dict[str, Any]:
+def write_mean(name: str, output: str | None, side: int | None = None, force: bool = False) -> dict[str, Any]:
     """Over all the training records, before any crop. The file is Caffe's if it ends in .binaryproto, and else npy."""
-    if output and output.suffix.lower() not in (".npy", ".binaryproto"):
-        raise InputError(f"{printable(str(output))}: expected a name that ends in .npy or .binaryproto")
+    if target := output_path(output, ".npy", ".binaryproto") if output else None:
+        check_free(target, force, [name])
     if not (job := _job(name)):
         source = _in_one_size(find_splits(name, [], {})["train"], side, must=True)
     elif side:
@@ -61,16 +59,17 @@ def write_mean(name: str, output: Path | None, side: int | None = None, force: b
         source = next(iter(_sources(job).values()))
     source.load()
     elements = element_moments(source, np.arange(source.count))
-    if output:
-        mean, content = elements.mean.astype(np.float32), io.BytesIO()
-        if output.suffix.lower() == ".npy":
-            np.save(content, mean)
-        else:
-            content.write(_binaryproto(mean))
-        write_new(output, content.getvalue(), force)
+    if target:
+        encode = _npy if target.suffix.lower() == ".npy" else _binaryproto
+        write_whole(target, encode(elements.mean.astype(np.float32)))
     mean, std = channel_moments(elements)
     result = {"records": source.count, "shape": source.shape, "mean": rounded(mean, 6), "std": rounded(std, 6)}
-    return result | {"output": str(output) if output else None}
+    return result | {"output": str(target) if target else None}
+
+
+def _npy(mean: np.ndarray) -> bytes:
+    np.save(content := io.BytesIO(), mean)
+    return content.getvalue()
 
 
 def _binaryproto(mean: np.ndarray) -> bytes:

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
-from netconf.api.data.arrays import arrays_by_phase
+from netconf.api.data.npz_arrays import arrays_by_phase
 from netconf.api.data.survey import Fields, open_store, store_fields
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job

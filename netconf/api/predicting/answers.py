@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netconf.config.errors import InputError, suggest
+from netconf.api.predicting.graph import blob_name
 from netconf.config.section import Section
 from netconf.layers.layer import Layer
 from netconf.net.graph import Graph
@@ -46,9 +46,9 @@ class Answer(NamedTuple):
             return np.exp(-np.logaddexp(0, -values.astype(np.float64)))
         if not self.is_of_classes:
             return values
-        values = (
-            values.astype(np.float64) if self.axis is None else np.moveaxis(values.astype(np.float64), self.axis, 1)
-        )
+        values = values.astype(np.float64)
+        if self.axis is not None:
+            values = np.moveaxis(values, self.axis, 1)
         if self.axis is None or math.prod(values.shape[2:]) == 1:
             values = values.reshape(len(values), -1)
         if self.meaning is Meaning.PROBABILITIES:
@@ -61,13 +61,8 @@ class Answer(NamedTuple):
 def choose_answer(graph: Graph, blob: str | None = None) -> Answer:
     """The blob that is named; else what the weightiest loss, or an accuracy, reads; else the last output."""
     if blob is not None:
-        if not isinstance(blob, str) or blob not in graph.blobs:
-            raise InputError(f"the net has no blob named {blob!r}{suggest(str(blob), graph.blobs)}")
-        return Answer(blob, Meaning.VALUES)
-    judges = [
-        layer for layer in graph.layers if len(layer.sources) > 1 and (layer.is_loss or layer.type == "kAccuracy")
-    ]
-    if judges := [layer for layer in judges if layer.outputs and not layer.y.rank]:
+        return Answer(blob_name(graph, blob), Meaning.VALUES)
+    if judges := list(filter(_is_judge, graph.layers)):
         judge = max(reversed(judges), key=lambda layer: sum(weight for _, weight in layer.objective))
         return _as_read_by(graph, _prediction_in(graph, judge), judge.spec)
     entering = {name for entry in graph.entries.values() for name in entry.output_names}
@@ -76,6 +71,12 @@ def choose_answer(graph: Graph, blob: str | None = None) -> Answer:
         spec for spec in graph.job.neuralnet.layer if spec.srclayers[:1] == [last] and spec.type in _MEANING_FOR_READER
     ]
     return _as_read_by(graph, last, readers[0] if readers else None)  # a loss that only training has
+
+
+def _is_judge(layer: Layer) -> bool:
+    """Whether it compares a prediction with something, and gives one number."""
+    compares = len(layer.sources) > 1 and (layer.is_loss or layer.type == "kAccuracy")
+    return compares and bool(layer.outputs) and not layer.y.rank
 
 
 def _prediction_in(graph: Graph, judge: Layer) -> str:

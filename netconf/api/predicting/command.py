@@ -1,20 +1,21 @@
 """What `netconf predict` does."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netconf.api.conversion import check_free
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, as_path, open_job
+from netconf.api.opening import PathLike, as_path
+from netconf.api.output_files import check_free, check_writable, output_path
 from netconf.api.predicting.graph import predicting_graph
+from netconf.api.predicting.inputs import listed_images
 from netconf.api.predicting.outputs import FILE_ENDINGS, Results, write_results
 from netconf.api.predicting.predictor import Predictor
 from netconf.api.predicting.reports import Report
-from netconf.api.weights.learnt import learnt_with
-from netconf.api.weights.loading import load_trained, with_trained_run
+from netconf.api.weights.trained import TrainedJob
 from netconf.config.errors import InputError
 from netconf.config.paths import exists
 from netconf.config.tree import printable
@@ -34,26 +35,19 @@ def predict_job(
     scale: float | None = None,
     skip_unreadable: bool = False,
     force: bool = False,
-    weights: Sequence[PathLike] = (),
-    workspace: PathLike | None = None,
-    overrides: Sequence[str] = (),
     device: str = "auto",
     threads: int | None = None,
-    level: int | None = None,
-    stages: Sequence[str] = (),
+    **choices: Any,
 ) -> dict[str, Any]:
-    """Uses `weights`, else the job's newest checkpoint, else its `checkpoint_path`. `show` gets each prediction."""
-    opened, space = with_trained_run(open_job(path, overrides, level, stages), weights, workspace)
-    job, target = opened.job.conf, None if output is None else as_path(output, "the output")
-    graph = predicting_graph(job, open_backend(device, job, threads), learnt_with(opened, weights))
+    """`show` gets each prediction. `choices` are those of a `TrainedJob`."""
+    trained, target = TrainedJob(path, **choices), None if output is None else output_path(output)
+    graph = predicting_graph(trained.conf, open_backend(device, trained.conf, threads), trained.learnt)
     predictor = Predictor(graph, blob)
-    if target:
-        _check_apart(target, [path, *inputs, *weights, *([mean] if mean else [])])
-        if target.suffix.lower() in FILE_ENDINGS:
-            check_free(target, force, opened.job)
-        else:
-            _check_folder(target, force, predictor.segments)
-    files = load_trained(graph, opened, weights, space, "predict with")
+    if target and target.suffix.lower() in FILE_ENDINGS:
+        check_free(target, force, [*trained.paths, *inputs, *([mean] if mean else [])])
+    elif target:
+        _check_folder(target, force, predictor, inputs)
+    trained.load_into(graph, "predict with")
     _normalise_as_told(predictor, mean, scale)
     reader, report, count = predictor.reader(skip_unreadable), Report(predictor, top), 0
 
@@ -77,7 +71,7 @@ def predict_job(
     if reader.skipped:
         _log.info("Left out %s files that cannot be read.", f"{len(reader.skipped):,}")
     return {
-        "checkpoint": str(files[-1].path) if files else None,
+        "checkpoint": trained.checkpoint,
         "device": graph.backend.name,
         "blob": predictor.answer.blob,
         "count": count,
@@ -89,6 +83,8 @@ def predict_job(
 def _normalise_as_told(predictor: Predictor, mean: str | None, scale: float | None) -> None:
     """A deploy net has a bare input, and says nothing of what was done to its images."""
     entry, how = predictor.entry, predictor.preprocessing
+    if scale is not None and not math.isfinite(scale):
+        raise InputError(f"--scale: expected a finite number, found {scale}")
     if isinstance(entry, RecordInput):
         if mean is not None or scale is not None:
             raise entry.spec.error("--mean and --scale are for a bare input; this layer's own fields change with --set")
@@ -100,20 +96,19 @@ def _normalise_as_told(predictor: Predictor, mean: str | None, scale: float | No
         predictor.preprocessing = replace(how, scale=1 if scale is None else scale)
 
 
-def _check_apart(target: Path, sources: Sequence[PathLike]) -> None:
-    """Not even --force writes over an input, or among the images that are being read."""
-    place, is_folder = target.resolve(), target.suffix.lower() not in FILE_ENDINGS
-    for source in (as_path(each, "an input").resolve() for each in sources):
-        if place == source or (is_folder and (source in place.parents or place == source.parent)):
-            raise InputError(f"{printable(str(target))} is where an input lies; choose another name with --output")
-
-
-def _check_folder(target: Path, force: bool, segments: bool) -> None:
+def _check_folder(target: Path, force: bool, predictor: Predictor, inputs: Sequence[PathLike]) -> None:
+    """Not even --force writes among the images that are being read."""
     name = printable(str(target))
-    if not segments or target.suffix:
-        folder = ", or a folder for label images" * segments
+    if not predictor.segments or target.suffix:
+        folder = ", or a folder for label images" * predictor.segments
         raise InputError(f"{name}: the ending chooses the format; expected {', '.join(FILE_ENDINGS)}{folder}")
     if exists(target) and not target.is_dir():
         raise InputError(f"{name}: expected a folder for label images, found a file")
-    if exists(target) and any(target.iterdir()) and not force:
+    check_writable(target, target if exists(target) else target.parent)
+    paths, place = [as_path(each, "an input") for each in inputs], target.resolve()
+    if is_used := exists(target) and any(target.iterdir()):
+        paths += [image for path in paths for image in listed_images(path, predictor.preprocessing)]
+    if any(place.is_relative_to(path) or place == path.parent for path in map(Path.resolve, paths)):
+        raise InputError(f"{name} is where an input lies; choose another name with --output")
+    if is_used and not force:
         raise InputError(f"{name} is not empty; choose another name with --output, or write into it with --force")

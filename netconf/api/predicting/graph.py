@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from netconf.backends.backend import Backend
+from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
 from netconf.data.job_data import Learnt
 from netconf.layers.inputs import Entry
@@ -16,6 +17,12 @@ from netconf.net.wiring import layers_in
 def predicting_graph(job: Section, backend: Backend, learnt: Learnt) -> Graph:
     """It opens no data that the checkpoint can tell it about."""
     return lone_graph(with_test_inputs(job), "test", backend, learnt._replace(only_predicts=True))
+
+
+def blob_name(graph: Graph, name: object) -> str:
+    if not isinstance(name, str) or name not in graph.blobs:
+        raise InputError(f"the net has no blob named {name!r}{suggest(str(name), graph.blobs)}")
+    return name
 
 
 def with_test_inputs(job: Section) -> Section:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netconf.api.opening import as_path
-from netconf.api.predicting.arrays import as_records, is_one_record
 from netconf.api.predicting.preprocessing import Preprocessing
+from netconf.api.predicting.records import as_records, is_one_record
 from netconf.config.errors import InputError
 from netconf.config.paths import exists, suggest_file
 from netconf.config.tree import printable
@@ -51,11 +51,7 @@ class InputReader:
 
     def chunks(self, inputs: Any) -> Iterator[Chunk]:
         """`inputs` is a path, an array, one of Pillow's images, or a list of those. Their order is kept."""
-        is_list = isinstance(inputs, list | tuple) and not all(isinstance(each, int | float) for each in inputs or [""])
-        items = [
-            _checked_path(each) if isinstance(each, str | os.PathLike) else each
-            for each in (inputs if is_list else [inputs])
-        ]
+        items = [_checked_path(each) if isinstance(each, str | os.PathLike) else each for each in _as_items(inputs)]
         if not items:
             raise InputError("expected files or arrays to predict on, found none")
         for kind, group in groupby(items, _kind):
@@ -74,12 +70,11 @@ class InputReader:
         arrays = [self._as_batch(each) for each in values]
         if len(arrays) == 1:
             return self._of_rows("the array", len(arrays[0]), arrays[0].__getitem__, is_ready=_is_picture(values[0]))
-        records = np.concatenate(
-            [
-                a if _is_picture(v) else as_records(a, self._how, f"input {i}")
-                for i, (v, a) in enumerate(zip(values, arrays))
-            ]
-        )
+        ready = [
+            array if _is_picture(value) else as_records(array, self._how, f"input {i}")
+            for i, (value, array) in enumerate(zip(values, arrays))
+        ]
+        records = np.concatenate(ready)
         return self._of_rows("the arrays", len(records), records.__getitem__, is_ready=True)
 
     def _as_batch(self, value: Any) -> np.ndarray:
@@ -97,9 +92,8 @@ class InputReader:
     ) -> Iterator[Chunk]:
         for part in self._parts(count):
             rows = take(np.array(part))
-            yield Chunk(
-                [f"{name}:{i}" for i in part], rows if is_ready else as_records(rows, self._how, printable(name))
-            )
+            records = rows if is_ready else as_records(rows, self._how, printable(name))
+            yield Chunk([f"{name}:{i}" for i in part], records)
 
     def _of_path(self, path: Path) -> Iterator[Chunk]:
         backend, store = detect_backend(path), self._how.store
@@ -171,6 +165,15 @@ class InputReader:
             _log.info("Leaving out %s", error)
 
 
+def listed_images(path: Path, how: Preprocessing) -> list[Path]:
+    """Empty unless the file is a list of images."""
+    if not (exists(path) and path.is_file()) or is_image_file(path) or detect_backend(path) != "images":
+        return []
+    listing = _listed(path, how.store.path_prefix)
+    places = (folder / name.replace("\\", "/") for name in listing.files for folder in (Path(), path.parent))
+    return list(filter(exists, places))
+
+
 def _listed(path: Path, prefix: str) -> Listing:
     """A new list need not share the `path_prefix` of the job's own."""
     for each in (prefix, "") if prefix else ():
@@ -179,6 +182,12 @@ def _listed(path: Path, prefix: str) -> Listing:
             find_listed(listing.files[0], path, 1)
             return listing
     return read_image_list(path, prefix, False)
+
+
+def _as_items(inputs: Any) -> Sequence[Any]:
+    """A list of numbers is one array."""
+    is_list = isinstance(inputs, list | tuple)
+    return inputs if is_list and not (inputs and all(isinstance(each, int | float) for each in inputs)) else [inputs]
 
 
 def _checked_path(name: str | os.PathLike) -> Path:
@@ -190,9 +199,9 @@ def _checked_path(name: str | os.PathLike) -> Path:
 
 
 def _kind(item: Any) -> str:
-    return (
-        "values" if not isinstance(item, Path) else "image file" if item.is_file() and is_image_file(item) else "path"
-    )
+    if not isinstance(item, Path):
+        return "values"
+    return "image file" if item.is_file() and is_image_file(item) else "path"
 
 
 def _is_picture(value: Any) -> bool:

@@ -1,12 +1,14 @@
 """Writes predictions as they come: a table, JSON, an array, or a folder of label images."""
 
+import codecs
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,6 +23,7 @@ Results: TypeAlias = Iterable[tuple[Sequence[str], np.ndarray]]
 
 FILE_ENDINGS = (".csv", ".tsv", ".json", ".npy")
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_ENDING = re.compile(r"\.\w+(?::([0-9]+))?$")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
@@ -32,19 +35,28 @@ def write_results(path: Path, results: Results, report: Report) -> None:
     with whole_file(path) as file:
         if ending == ".npy":
             _write_array(file, results)
-            return
-        entries = (entry for batch in results for entry in report.entries(*batch))
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        if ending == ".json":
-            text.write('{"predictions": [')
-            text.writelines(f"{',' * bool(i)}\n{json.dumps(entry)}" for i, entry in enumerate(entries))
-            text.write("\n]}\n")
+        elif ending == ".json":
+            _write_json(file, _entries(results, report))
         else:
-            table = csv.writer(text, delimiter="\t" if ending == ".tsv" else ",")
-            for i, entry in enumerate(entries):
-                rows = [*([] if i else [report.header(entry)]), *report.rows(entry)]
-                table.writerows(map(_as_cell, row) for row in rows)
-        text.detach()
+            _write_table(file, _entries(results, report), report, "\t" if ending == ".tsv" else ",")
+
+
+def _entries(results: Results, report: Report) -> Iterator[dict[str, Any]]:
+    return (entry for batch in results for entry in report.entries(*batch))
+
+
+def _write_json(file: BinaryIO, entries: Iterable[dict[str, Any]]) -> None:
+    file.write(b'{"predictions": [')
+    file.writelines(f"{',' * bool(i)}\n{json.dumps(entry)}".encode() for i, entry in enumerate(entries))
+    file.write(b"\n]}\n")
+
+
+def _write_table(file: BinaryIO, entries: Iterable[dict[str, Any]], report: Report, separator: str) -> None:
+    table = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), delimiter=separator)
+    for i, entry in enumerate(entries):
+        if i == 0:
+            table.writerow(map(_as_cell, report.header(entry)))
+        table.writerows(map(_as_cell, row) for row in report.rows(entry))
 
 
 def _as_cell(value: object) -> object:
@@ -67,24 +79,25 @@ def _write_array(file: BinaryIO, results: Results) -> None:
 
 
 def _write_label_images(folder: Path, results: Results) -> None:
-    """Each has its input's name, with a number after it if that is taken."""
     from PIL import Image
 
-    taken: set[str] = set()
+    uses: Counter[str] = Counter()
     for names, values in results:
         try:
             folder.mkdir(exist_ok=True)
         except OSError as error:
             raise RunError(f"cannot write {printable(str(folder))}: {error.strerror}") from None
-        for name, classes in zip(
-            names, ranked(values, 1)[:, 0].astype(np.uint8 if values.shape[1] <= 256 else np.uint16)
-        ):
-            stem = unique = re.sub(
-                r"\.\w+(?::([0-9]+))?$", lambda ending: f"-{ending[1]}" * bool(ending[1]), Path(name).name
-            )
-            number = 1
-            while unique.lower() in taken:
-                unique = f"{stem}-{(number := number + 1)}"
-            taken.add(unique.lower())
-            with whole_file(folder / f"{unique}.png") as file:
+        images = ranked(values, 1)[:, 0].astype(np.uint8 if values.shape[1] <= 256 else np.uint16)
+        for name, classes in zip(names, images):
+            with whole_file(folder / f"{_free_stem(name, uses)}.png") as file:
                 Image.fromarray(classes).save(file, "PNG")
+
+
+def _free_stem(name: str, uses: Counter[str]) -> str:
+    """`a.jpg` gives `a`, and `a.npy:3` gives `a-3`. A number follows if that is taken, in any letter case."""
+    stem = free = _ENDING.sub(lambda ending: f"-{ending[1]}" if ending[1] else "", Path(name).name)
+    while free.lower() in uses:
+        uses[stem.lower()] += 1
+        free = f"{stem}-{uses[stem.lower()]}"
+    uses[free.lower()] = 1
+    return free

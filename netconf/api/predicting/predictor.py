@@ -14,9 +14,8 @@ from netconf.data.tables.source import decode_targets
 from netconf.layers.dynamic import DataShaped
 from netconf.layers.inputs import Entry
 from netconf.net.graph import Graph
+from netconf.net.pass_cache import PassCache
 from netconf.net.requests import ForwardPass, Request
-
-_CACHED_PASSES = 4
 
 
 class Predictor:
@@ -31,7 +30,7 @@ class Predictor:
             isinstance(layer, DataShaped) for layer in layers
         )
         self.batch_size = batch_size if self._has_rows else 1
-        self._pass = functools.lru_cache(_CACHED_PASSES)(functools.partial(ForwardPass, graph))
+        self._pass = PassCache(functools.partial(ForwardPass, graph))
 
     @property
     def segments(self) -> bool:
@@ -46,10 +45,8 @@ class Predictor:
         if len(entries) != 1:
             found = ", ".join(repr(entry.name) for entry in entries) or "none"
             raise net.error(f"predict feeds one input, but {blob!r} depends on {found}; use forward in Python")
-        if (
-            any(layer.label_source is not None for layer in self._graph.leading_to([blob]))
-            or blob in entries[0].output_names[1:]
-        ):
+        reads_labels = any(layer.label_source is not None for layer in self._graph.leading_to([blob]))
+        if reads_labels or blob in entries[0].output_names[1:]:
             raise net.error(f"{blob!r} depends on labels, which predict does not have; name an earlier blob")
         return entries[0]
 

@@ -39,7 +39,7 @@ class Data:
         return max(round(self.source.count * (1 - self.stores["train"].get("holdout", 0))), 1)
 
 
-def survey(name: str, label_columns: list[str], table: Fields, task: str | None) -> Data:
+def find_data(name: str, label_columns: list[str], table: Fields, task: str | None) -> Data:
     """`task` is CLASSES or VALUES, if the user has said which."""
     splits = find_splits(name, label_columns, table | ({"labels": task.upper()} if task else {}))
     splits = {phase: each for phase, each in splits.items() if phase == "train" or _has_labels(each)}
@@ -53,13 +53,8 @@ def survey(name: str, label_columns: list[str], table: Fields, task: str | None)
             raise InputError(f"{source.name}: expected at least 5 records, to hold some out, found {source.count}")
         share = max(round(min(0.2, _MOST_HELD_OUT / source.count), 2), 0.01)
         stores = {phase: stores["train"] | {"holdout": share} for phase in TWO_PHASES}
-    return Data(
-        stores["train"].get("dataset") or expand_home(name).resolve().stem,
-        stores,
-        source,
-        found,
-        look_of(splits["train"].store, source),
-    )
+    title = stores["train"].get("dataset") or expand_home(name).resolve().stem
+    return Data(title, stores, source, found, look_of(splits["train"].store, source))
 
 
 def _has_labels(split: Split) -> bool:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.models import bundled_models, model_path
-from netconf.api.opening import open_job
 from netconf.api.weights.hub import is_hub_address
-from netconf.api.weights.loading import chosen_weights, with_trained_run
+from netconf.api.weights.trained import TrainedJob
 from netconf.config.errors import InputError, suggest
 from netconf.config.job import Job
 from netconf.config.paths import exists, expand_home, suggest_file
@@ -30,10 +29,14 @@ _HEADS = ("kInnerProduct", "kConvolution")
 class Pretrained:
     job: Job
     weights: list[Weights]
-    addresses: list[str]  # of the weights, for `checkpoint_path`
     entry: Section  # the input in testing
     body: list[Section]  # of all phases: what lies between the input and the head
     head: Section  # the last layer with weights
+
+    @property
+    def addresses(self) -> list[str]:
+        """Of the weights, for `checkpoint_path`."""
+        return [file.name if is_hub_address(file.name) else str(file.path.resolve()) for file in self.weights]
 
     @property
     def input_name(self) -> str:
@@ -63,18 +66,10 @@ class Pretrained:
 
 
 def open_pretrained(name: str, weights: Sequence[str]) -> Pretrained:
-    if not exists(path := expand_home(name)):
-        if name not in (models := bundled_models()):
-            advice = suggest_file([path]) or suggest(name, [each for each in models if _is_pretrained(each)])
-            raise InputError(f"--from: {printable(name)} is neither a file nor a bundled model{advice}")
-        path = model_path(name)
-    opened, _ = with_trained_run(open_job(path), weights, None)
-    if not (files := chosen_weights(opened, weights)):
+    trained = TrainedJob(_path_of(name), weights)
+    if not trained.files:
         raise InputError(f"--from: {printable(name)} has no trained weights; pass them with --weights")
-    given = list(weights) or ([] if opened.checkpoint else opened.job.conf.checkpoint_path)
-    addresses = [str(Path(file.path).resolve()) for file in files]
-    addresses = [each if is_hub_address(each) else found for each, found in zip(given, addresses)] or addresses
-    conf = opened.job.conf
+    conf = trained.conf
     head = _head(conf, name)
     needed = _leading_to(head, _sources(conf, "test"))
     entries = [spec for spec in needed if issubclass(_class(spec), Entry)] or _training_entries(conf, head)
@@ -83,7 +78,16 @@ def open_pretrained(name: str, weights: Sequence[str]) -> Pretrained:
     training = _sources(conf, "train")
     needed += _leading_to(next((spec for spec in training if spec.name == head.name), head), training)
     body = [spec for spec in conf.neuralnet.layer if spec in needed and not issubclass(_class(spec), Entry)]
-    return Pretrained(opened.job, files, addresses, entries[0], body, head)
+    return Pretrained(trained.opened.job, trained.files, entries[0], body, head)
+
+
+def _path_of(name: str) -> Path:
+    if exists(path := expand_home(name)):
+        return path
+    if name not in (models := bundled_models()):
+        advice = suggest_file([path]) or suggest(name, [each for each in models if _is_pretrained(each)])
+        raise InputError(f"--from: {printable(name)} is neither a file nor a bundled model{advice}")
+    return model_path(name)
 
 
 def _is_pretrained(model: str) -> bool:

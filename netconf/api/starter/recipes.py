@@ -7,10 +7,10 @@ from typing import Any
 
 from netconf.api.data.survey import Fields
 from netconf.api.starter.data import Data
-from netconf.api.starter.images import image_reading, measured_scaling, own_shape
 from netconf.api.starter.nets import convolutional, ending, free_name, layers_text, perceptron
-from netconf.api.starter.preprocessing import expected_channels, expected_decoding, expected_scaling, expected_shape
 from netconf.api.starter.pretrained import Pretrained
+from netconf.api.starter.reading import image_reading, measured_scaling, own_shape
+from netconf.api.starter.trained_input import expected_channels, expected_decoding, expected_scaling, expected_shape
 from netconf.config.errors import InputError
 from netconf.config.tree import quote
 from netconf.data.source import Source

@@ -1,108 +1,21 @@
 """Loading weights into a net, and saying what came from where."""
 
 import logging
-import shlex
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from netconf.api.opening import Opened, PathLike, as_list, as_path, with_newest_run
-from netconf.api.weights.file_kinds import describe_file
-from netconf.api.weights.hub import fetch, is_hub_address
 from netconf.api.weights.plain import PlainWeights
 from netconf.config.errors import InputError, Problems, suggest
-from netconf.config.job import Job
-from netconf.config.paths import exists, suggest_file
-from netconf.config.tree import printable, quote
-from netconf.interop.caffe.weights import Caffemodel, is_caffemodel
+from netconf.config.tree import quote
+from netconf.interop.caffe.weights import Caffemodel
 from netconf.interop.caffe.weights_matching import by_saved_name, match_layers, misfit
-from netconf.interop.singa.checkpoint import SingaCheckpoint, is_singa_checkpoint
-from netconf.interop.singa.naming import find_checkpoint
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
-from netconf.report.terminal import format_best
-from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
-from netconf.train.runs import Run, Workspace
+from netconf.train.checkpoint import OTHER_ARRAYS, Weights
 
 _NAMES_SHOWN = 8
 _log = logging.getLogger(__name__)
-
-
-def open_weights(path: Path) -> Weights:
-    name = printable(str(path))
-    if not exists(path):
-        raise InputError(f"{name}: no such file{suggest_file([path])}")
-    if is_safetensors(path):
-        return checkpoint if (checkpoint := Checkpoint(path)).progress else PlainWeights(path)
-    if is_singa_checkpoint(path):
-        return SingaCheckpoint(path)
-    if is_caffemodel(path):
-        return Caffemodel(path)
-    expected = "a netconf or SINGA checkpoint, a caffemodel or safetensors weights"
-    raise InputError(f"{name}: expected {expected}, found {describe_file(path)}")
-
-
-def _open_from_hub(address: str) -> Weights:
-    weights = open_weights(fetch(address))
-    weights.name = printable(address)
-    return weights
-
-
-def _open_starting_weights(job: Job, index: int) -> Weights:
-    if not is_hub_address(address := job.conf.checkpoint_path[index]):
-        return open_weights(find_checkpoint(job, index))
-    try:
-        return _open_from_hub(address)
-    except InputError as error:
-        raise job.conf.error(str(error), "checkpoint_path", index) from None
-
-
-def chosen_weights(opened: Opened, weights: object) -> list[Weights]:
-    """The files given, else the checkpoint that the job came with, else its `checkpoint_path`."""
-    if given := as_list(weights):
-        return [
-            _open_from_hub(each) if is_hub_address(each) else open_weights(as_path(each, "weights")) for each in given
-        ]
-    if opened.checkpoint:
-        return [opened.checkpoint]
-    files, problems = [], Problems()
-    for i in range(len(opened.job.conf.checkpoint_path)):
-        with problems.collect():
-            files.append(_open_starting_weights(opened.job, i))
-    problems.raise_any()
-    return files
-
-
-def with_trained_run(opened: Opened, weights: object, workspace: PathLike | None) -> tuple[Opened, Workspace]:
-    """Without `weights`, the job goes with its newest checkpoint."""
-    space = Workspace(opened.job, None if workspace is None else as_path(workspace, "workspace"))
-    if not as_list(weights) and (opened := with_newest_run(opened, space)).run:
-        _mention_best(opened.run)
-    return opened, space
-
-
-def _mention_best(run: Run) -> None:
-    """After early stopping, the newest checkpoint is by definition not the best."""
-    steps = run.checkpoint_steps()
-    with suppress(KeyError, TypeError, ValueError):  # there is no best, or the record has been edited
-        if (best := run.record()["status"]["best"])["step"] in steps[:-1]:
-            path = printable(shlex.quote(str(run.checkpoint_path(best["step"]))))
-            text = "Taking the newest checkpoint. For the best (%s), name %s in place of the job."
-            _log.info(text, format_best(best), path)
-
-
-def load_trained(graph: Graph, opened: Opened, weights: object, space: Workspace, purpose: str) -> list[Weights]:
-    """For uses in which first values would give nonsense. Returns the files loaded."""
-    files = chosen_weights(opened, weights)
-    if not files and graph.owners:
-        where = space.nothing_found(opened.job.path)
-        raise InputError(f"there are no weights to {purpose}, so train first or pass --weights: {where}")
-    may_lack_some = graph.generates or opened.job.foreign  # SINGA's sample job has a layer too many; Caffe allows it
-    if (missing := load_weights(graph, files)) and not may_lack_some:
-        raise InputError(*(str(p.layer.error(f"expected {p.name!r} among the weights, found none")) for p in missing))
-    return files
 
 
 def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] = ()) -> list[Param]:
@@ -149,7 +62,7 @@ def _match_names(graph: Graph, file: Weights, fresh: Collection[str]) -> tuple[d
                 arrays[param] = _fitted(param, file.array(param.name), file.name)
     problems.raise_any()
     unused = file.names - {param.name for param in arrays}
-    return arrays, sorted(name for name in unused if not (file.progress and name.startswith(("updater/", "data/"))))
+    return arrays, sorted(name for name in unused if not (file.progress and name.startswith(OTHER_ARRAYS)))
 
 
 def _by_layer(graph: Graph, params: Collection[Param]) -> list[str]:

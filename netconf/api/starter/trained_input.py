@@ -53,7 +53,8 @@ def expected_scaling(net: Pretrained, shape: Shape) -> tuple[Fields | None, str]
         scaling = {field: getattr(store, field) for field in _KEPT if store.has(field)}
         files = {field: getattr(store, f"{field}_file") for field in ("mean", "std") if store.has(f"{field}_file")}
     elif transform := _saved_transform(net):
-        scaling = {field: getattr(transform, field) for field in _KEPT[::2] if getattr(transform, field) not in ([], 1)}
+        scaling = {field: getattr(transform, field) for field in ("mean_value", "scale")}
+        scaling = {field: value for field, value in scaling.items() if value not in ([], 1)}
         files = {"mean": transform.mean_file} if transform.mean_file else {}
     else:
         return _assumed({}, shape, is_caffes, "The net does not say how its input was scaled")
@@ -77,9 +78,8 @@ def expected_decoding(net: Pretrained) -> Fields:
 
 def _assumed(known: Fields, shape: Shape, is_caffes: bool, reason: str) -> tuple[Fields | None, str]:
     if is_caffes and shape[0] == 3 and min(shape[1:]) >= _IMAGENET_SIDE:
-        return known | {
-            "mean_value": _IMAGENET_MEANS
-        }, f"{reason}, so the means are ImageNet's. Correct them if need be."
+        note = f"{reason}, so the means are ImageNet's. Correct them if need be."
+        return known | {"mean_value": _IMAGENET_MEANS}, note
     return None, f"{reason}, so the scaling is measured on your data. Write the true one if you know it."
 
 
