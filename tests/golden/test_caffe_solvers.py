@@ -25,6 +25,8 @@ def enter(tmp_path, monkeypatch):
         monkeypatch.chdir(shutil.copytree(FOLDER / case, tmp_path / case))
         solver = Path("solver.prototxt")
         solver.write_text(solver.read_text().replace("snapshot_after_train: false", settings))
+        if "HDF5" in settings + Path("net.prototxt").read_text():
+            pytest.importorskip("h5py")
         return dict(np.load("expected.npz"))
 
     return copy

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
@@ -29,6 +28,7 @@ def open_net(*layers):
 
 
 def write_rows():
+    pytest.importorskip("h5py")
     for name, rows in {"a.h5": np.arange(5), "b.h5": np.arange(5, 8)}.items():
         write_hdf5(name, x=rows, y=rows[:, None] * [1.0, 2.0], z=-rows[:, None])
     Path("list").write_text("a.h5\nb.h5\n")
@@ -69,7 +69,7 @@ def test_hdf5_output_adds_each_batch_and_replaces_only_its_own_file():
     write_rows()
     run("out.h5")
     run("out.h5")
-    with h5py.File("out.h5") as file:
+    with pytest.importorskip("h5py").File("out.h5") as file:
         assert sorted(file["label"]) == list(range(8))
         np.testing.assert_array_equal(file["data"], file["label"][()][:, None] * [1, 2])
     with pytest.raises(netconf.InputError, match="exists, and is no earlier output"):

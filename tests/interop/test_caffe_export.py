@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netconf.api.conversion import convert_job, export_job
+from netconf.api.conversion import convert_job
+from netconf.api.exporting import export_job
 from netconf.api.models import model_path
 from netconf.api.opening import open_job
 from netconf.interop.caffe.weights import write_caffemodel
@@ -63,6 +64,7 @@ def test_a_bundled_model_gives_probabilities(name, scores):
         "type: kPooling pooling_conf { pool: AVG kernel: 3 stride: 2 pad: 1 }",
         "type: kConvolution convolution_conf { num_filters: 2 kernel_x: 1 stride_y: 2 }",
         "type: kClip clip_conf { min: -0.5 max: 0.25 }",
+        "type: kClip clip_conf { min: -1e6 max: 1e9 }",
         "type: kSiLU silu_conf { beta: 2 }",
         "type: kSTanh",
         "type: kLeakyReLU",
@@ -142,6 +144,8 @@ def test_a_converted_net_takes_the_caffemodel_and_gives_the_same_values(folder):
 
 @pytest.mark.parametrize("name", ["sgd_step_mean_file", "sgd_batchnorm_test_net", "sgd_shared_propagate_down"])
 def test_a_converted_solver_trains_alike_from_another_folder(name):
+    if any((GOLDEN / "caffe-solvers" / name).glob("*.h5")):
+        pytest.importorskip("h5py")
     solver, start = (GOLDEN / "caffe-solvers" / name / file for file in ("solver.prototxt", "start.caffemodel"))
     convert_job(solver, "job.conf")
     converted, original = (open_trainer(path=path, weights=start) for path in ("job.conf", solver))

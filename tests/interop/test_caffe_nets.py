@@ -58,6 +58,14 @@ def specs(path, **options):
             layer("Flatten", "x", "f") + layer("ReLU", "f", "f", name="r") + layer("TanH", "x", "y"),
             "net:4: .* 'r' overwrites 'x' through an alias",
         ),
+        (
+            layer("Flatten", "x", "f")
+            + layer("ReLU", "f", "f", name="r")
+            + layer("Split", "f", "g h")
+            + layer("ReLU", "g", "g", name="s")
+            + layer("TanH", "h", "y"),
+            "net:6: .* 's' overwrites 'h' through an alias",
+        ),
         (layer("ReLU", "", "y"), "bottom: expected at least one"),
         (layer("ReLU", "x", "", name="y"), "top: expected at least one"),
         (layer("ReLU", "x", "y", "loss_weight: [1, 2]"), "expected 1, one for each top, found 2"),

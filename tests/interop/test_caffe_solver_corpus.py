@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import netconf
-from netconf.interop.caffe.weights import array_blob
+from netconf.interop.caffe.blobs import array_blob
 from tests.support.record_files import datum, write_lmdb
 
 CORPUS = Path(os.environ.get("NETCONF_SHARED", "no shared files"), "corpus/caffe/bvlc")

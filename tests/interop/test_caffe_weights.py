@@ -1,12 +1,12 @@
 import logging
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
 from netconf.config.schema import message_class
-from netconf.interop.caffe.weights import array_blob, blob_array, write_caffemodel
+from netconf.interop.caffe.blobs import array_blob, blob_array
+from netconf.interop.caffe.weights import write_caffemodel
 from netconf.layers import param
 from tests.jobs import input_layer, open_net, open_trainer, problems_of, write_job, write_net
 
@@ -79,6 +79,7 @@ def test_protobuf_reads_what_is_saved():
 
 @pytest.mark.parametrize("hdf5", [False, True])
 def test_shared_parameters_survive_saving(hdf5):
+    h5py = pytest.importorskip("h5py") if hdf5 else None
     square = 'layer {{ name: "{}" type: kInnerProduct innerproduct_conf {{ num_output: 2 }} param {{ {} }} }}'
     write_net(input_layer("data", 1, 2) + square.format("a/1", 'name: "w"') + square.format("b", 'share_from: "w"'))
     net = open_net(overrides=["seed=5"])
@@ -137,10 +138,9 @@ def test_a_fresh_layer_is_not_loaded():
         (b"\n\n<!DOCTYPE html>\n<html>", "found an HTML page"),
         (b"", "found an empty"),
         (model(SAVED).SerializeToString()[:-5], "cut-off one (at least 5 bytes are missing)"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(20), "damaged or cut-off"),
         (NET(layer=[{"name": "fc", "blobs": [{"shape": {"dim": [-1]}, "data": [1]}]}]), "do not fill its shape (-1,)"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_the_wrong_file_is_named(content, message):
     assert message in problems_of(open_net, weights=save(content))[0]

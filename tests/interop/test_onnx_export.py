@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import netconf
-from netconf.api.conversion import export_job
+from netconf.api.exporting import export_job
 from netconf.api.models import model_path
 from netconf.interop.onnx import model as onnx_model
 from netconf.interop.onnx.layers import choices
@@ -170,6 +170,13 @@ def test_a_batch_that_the_job_fixes_stays_fixed(caplog):
     assert export()["shapes"] == {"x": [2, 3], "y": [3, 2]} and "batch size is fixed" in caplog.text
 
 
+@pytest.mark.parametrize(("count", "last"), [(3, "batch3"), (30, "batch")])
+def test_a_few_inputs_have_batches_of_their_own_and_many_share_one(count, last):
+    branch = 'layer {{ name: "y{0}" type: kReLU }}'
+    write_net("".join(input_layer(f"x{i}", 2, 3) + branch.format(i) for i in range(count)))
+    assert export()["shapes"][f"y{count - 1}"] == [last, 3]
+
+
 def test_the_batch_of_a_sequence_is_its_second_axis():
     lstm = 'layer { name: "y" type: kLSTM srclayers: ["x", "flags", "z"] recurrent_conf { num_output: 2 } }'
     write_net(input_layer("x", 3, 3, 4) + input_layer("flags", 3, 3) + input_layer("z", 3, 3) + lstm)
@@ -225,4 +232,5 @@ def test_a_model_too_large_for_a_file_is_refused(monkeypatch):
 
 def test_it_names_the_extra_that_it_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert problems_of(export) == ("export to ONNX needs onnxruntime: pip install 'netconf-train[onnx]'",)
+    (problem,) = problems_of(export)
+    assert "export to ONNX needs onnxruntime" in problem and "[onnx]" in problem

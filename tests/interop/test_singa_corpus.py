@@ -51,11 +51,11 @@ def test_cifar10(name, capsys):
 
 @pytest.mark.parametrize("name", ["job", "cudnn"])
 def test_alexnet(name):
-    """Its paths are absolute, so they are redirected. A smaller batch keeps it quick."""
+    """Its paths are absolute, so they are redirected. A smaller batch and narrower hidden layers keep it quick."""
     write_images("imagenet", (3, 256, 256), count=2)
     settings = "batchsize=2", "path=imagenet/train_data.bin", "mean_file=imagenet/image_mean.bin"
-    summary = train(f"alexnet/{name}.conf", *(f"data@{p}.store_conf.{s}" for p in ("train", "test") for s in settings))
-    Path(summary["checkpoint"]).unlink()  # half a gigabyte
+    data = [f"data@{phase}.store_conf.{each}" for phase in ("train", "test") for each in settings]
+    summary = train(f"alexnet/{name}.conf", *data, *(f"ip{i}.innerproduct_conf.num_output=64" for i in (6, 7)))
     assert 0 <= summary["test"]["accuracy"] <= 1
 
 

@@ -1,6 +1,5 @@
 """Makes a Caffe deploy net of a graph: inputs in place of its data, and probabilities in place of its losses."""
 
-import itertools
 from collections import Counter
 from typing import Any
 
@@ -9,10 +8,10 @@ from google.protobuf import text_format
 from netconf.config.errors import Problems
 from netconf.config.schema import message_class
 from netconf.config.tree import quote
+from netconf.interop.caffe.blobs import Source
 from netconf.interop.caffe.export_inputs import describe_preparation, is_input
-from netconf.interop.caffe.export_layers import Inexpressible, Step, steps_of
-from netconf.interop.caffe.weights import Source
-from netconf.interop.inference import find_predictions
+from netconf.interop.caffe.exporters import Step, steps_of
+from netconf.interop.inference import NOTHING_TO_EXPORT, Inexpressible, Names, find_predictions
 from netconf.layers.layer import Inserted, Layer
 from netconf.net.graph import Graph
 from netconf.net.naming import Detach
@@ -29,7 +28,7 @@ class DeployNet:
         self.message = message_class("caffe.NetParameter")(name=graph.job.name or None)
         self.blobs: list[tuple[str, list[Source]]] = []  # for each layer that has any
         self.preparation: dict[str, str] = {}  # what each input needs
-        self._graph, self._names = graph, {*graph.blobs, *(layer.name for layer in graph.layers)}
+        self._graph, self._names = graph, Names.beside(graph)
         problems, layers = Problems(), _predicting_layers(graph)
         self._read = {name for layer in layers if not is_input(layer) for name in self._sources(layer)}
         for layer in layers:
@@ -39,9 +38,7 @@ class DeployNet:
                 problems.add(layer.spec.error(f"Caffe cannot express {lack}"))
         problems.raise_any()
         if all(layer.type == "Input" for layer in self.message.layer):
-            raise graph.job.neuralnet.error(
-                "there is nothing to export: expected layers between the data and the losses"
-            )
+            raise graph.job.neuralnet.error(NOTHING_TO_EXPORT)
         self._silence_unwanted_outputs()
         _work_in_place(self.message.layer)
 
@@ -52,10 +49,12 @@ class DeployNet:
 
     @property
     def outputs(self) -> list[str]:
-        unread: list[str] = []
+        unread: dict[str, None] = {}
         for layer in self.message.layer:
-            unread = [*(name for name in unread if name not in layer.bottom), *layer.top]
-        return unread
+            for name in layer.bottom:
+                unread.pop(name, None)
+            unread |= dict.fromkeys(layer.top)
+        return list(unread)
 
     def _sources(self, layer: Layer) -> list[str]:
         blobs = layer.sources[:1] if _is_judge(layer) else layer.sources
@@ -66,25 +65,26 @@ class DeployNet:
             raise Inexpressible("a layer that is unrolled in time")
         if is_input(layer):
             for blob in (blob for blob in layer.outputs if blob.name in self._read):
-                name = layer.name if blob is layer.outputs[0] else self._new_name(f"{blob.name}_input")
+                name = layer.name if blob is layer.outputs[0] else self._names.new(f"{blob.name}_input")
                 self._append(name, Step("Input", {"input_param": {"shape": [{"dim": blob.shape}]}}), [], [blob.name])
                 if blob is layer.outputs[0] and (needs := describe_preparation(layer)):
                     self.preparation[blob.name] = needs
         elif _is_judge(layer):
-            self._add_chain(name := self._new_name("prob"), steps_of(layer), self._sources(layer), [name])
+            self._add_chain(name := self._names.new("prob"), steps_of(layer), self._sources(layer), [name])
         else:
             self._add_chain(layer.name, steps_of(layer), self._sources(layer), [blob.name for blob in layer.outputs])
 
     def _add_chain(self, name: str, steps: list[Step], sources: list[str], outputs: list[str]) -> None:
-        previous: list[str] = []
+        bottoms, known = sources, list(sources)
         for i, step in enumerate(steps):
-            own_name = self._new_name(name + (step.suffix or f"_{step.type.lower()}")) if i else name
-            bottoms = [[*sources, *previous][j] for j in step.reads] if step.reads else previous or sources
-            previous = outputs if i == len(steps) - 1 else [self._new_name(f"{outputs[0]}@{own_name}")]
-            offcuts = [self._new_name(f"{own_name}_offcut")] if step.has_offcut else []
-            self._append(own_name, step, bottoms, previous + offcuts)
+            own_name = self._names.new(name + (step.suffix or f"_{step.type.lower()}")) if i else name
+            bottoms = [known[j] for j in step.reads] if step.reads else bottoms
+            tops = outputs if i == len(steps) - 1 else [self._names.new(f"{outputs[0]}@{own_name}")]
+            offcuts = [self._names.new(f"{own_name}_offcut")] if step.has_offcut else []
+            self._append(own_name, step, bottoms, tops + offcuts)
             if offcuts:
-                self._append(self._new_name(f"{own_name}_silence"), Step("Silence"), offcuts, [])
+                self._append(self._names.new(f"{own_name}_silence"), Step("Silence"), offcuts, [])
+            bottoms, known = tops, known + tops
 
     def _append(self, name: str, step: Step, bottoms: list[str], tops: list[str]) -> None:
         self.message.layer.add(name=name, type=step.type, bottom=bottoms, top=tops, **step.settings or {})
@@ -94,12 +94,7 @@ class DeployNet:
     def _silence_unwanted_outputs(self) -> None:
         silenced = {name for each in self._graph.layers if each.type == "kSilence" for name in self._sources(each)}
         if unwanted := [name for name in self.outputs if name in silenced]:
-            self._append(self._new_name("silence"), Step("Silence"), unwanted, [])
-
-    def _new_name(self, wish: str) -> str:
-        wishes = itertools.chain([wish], (f"{wish}{n}" for n in itertools.count(2)))
-        self._names.add(name := next(each for each in wishes if each not in self._names))
-        return name
+            self._append(self._names.new("silence"), Step("Silence"), unwanted, [])
 
 
 def _is_judge(layer: Layer) -> bool:

@@ -18,15 +18,15 @@ from netconf.interop.caffe.upgrade import upgrade_net
 _NETS_IN_A_SOLVER = ("net_param", "train_net_param", "test_net_param")
 
 
-def read_caffe(path: str | Path, message_name: str) -> Section:
-    """The net or solver in a file, with every net in it upgraded to the current syntax."""
-    tree, message_name = read_tree(Path(path)), "caffe." + message_name.removeprefix("caffe.")
+def read_caffe(path: Path, message_name: str) -> Section:
+    tree = read_tree(path)
     if message_name == NET and caffe_message_name(tree) == SOLVER:
         raise InputError(f"{tree.origin}: expected a Caffe net, found a solver")
-    return caffe_section(tree, Path(path), message_name)
+    return caffe_section(tree, path, message_name)
 
 
 def caffe_section(tree: Block, path: Path, message_name: str) -> Section:
+    """A net or solver, with every net in it upgraded to the current syntax."""
     nets = [tree] if message_name == NET else [net for name in _NETS_IN_A_SOLVER for net in tree.blocks(name)]
     for net in nets:
         upgrade_net(net)

@@ -7,6 +7,7 @@ from pathlib import Path
 from netconf.config.paths import exists, expand_home
 from netconf.config.section import Section
 from netconf.config.tree import printable, quote
+from netconf.interop.caffe.hdf5 import import_h5py
 from netconf.interop.caffe.solver_state import SolverState, history_of, rate_changes, write_state
 from netconf.interop.caffe.weights import write_caffemodel
 from netconf.report.notes import say
@@ -41,6 +42,8 @@ class Snapshots(Listener):
     def prepare(self) -> None:
         """Raises now what would otherwise cost a snapshot hours later."""
         steps = self._planned_steps()
+        if steps and self._hdf5:
+            import_h5py()
         if taken := [path for step in steps for path in self._in_the_way(step)]:
             files = quote(str(taken[0])) + f" and {len(taken) - 1} more" * (len(taken) > 1)
             text = f"this run would overwrite {files}; move them, change the prefix, or pass --force"
@@ -63,9 +66,8 @@ class Snapshots(Listener):
         with suppress(OSError):  # the writing then says what is wrong
             model.parent.mkdir(parents=True, exist_ok=True)
         write_caffemodel(model, learner.graph, self._hdf5)
-        write_state(
-            SolverState(state, learner.step, str(model), rate_changes(learner), history_of(learner)), self._hdf5
-        )
+        saved = SolverState(state, learner.step, str(model), rate_changes(learner), history_of(learner))
+        write_state(saved, self._hdf5)
         say(f"Saved {printable(str(model))} and {printable(state.name)}")
 
 

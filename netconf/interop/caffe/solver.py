@@ -23,7 +23,7 @@ class _Test(NamedTuple):
     state: State
 
 
-def translate_solver(solver: Section, level: int | None = 0, stages: Sequence[str] = ()) -> Block:
+def translate_solver(solver: Section, level: int, stages: Sequence[str]) -> Block:
     """As with `caffe train`, `level` and `stages` are for the training net alone."""
     _check_counts(solver)
     weights = [
@@ -39,7 +39,7 @@ def translate_solver(solver: Section, level: int | None = 0, stages: Sequence[st
         "gpu": solver.device_id if on_gpu and solver.has("solver_mode") else None,
         "prefer_cpu": None if on_gpu else True,
     }
-    return to_block(fields | _schedule(solver) | _nets(solver, level or 0, stages), solver.origin)
+    return to_block(fields | _schedule(solver) | _nets(solver, level, stages), solver.origin)
 
 
 def _check_counts(solver: Section) -> None:

@@ -1,9 +1,10 @@
 """Caffe's `.solverstate` files, binary and HDF5, and how their history maps onto an updater's state."""
 
 import logging
+import operator
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,18 @@ from netconf.config.paths import exists
 from netconf.config.schema import message_class
 from netconf.config.tree import printable, quote
 from netconf.data.whole_file import whole_file
-from netconf.interop.caffe.hdf5_values import stored_values
-from netconf.interop.caffe.weights import HDF5_SIGNATURE, array_blob, blob_array, caffe_shape, hdf5_kind
+from netconf.interop.caffe.binary_model import MOST_ITEMS
+from netconf.interop.caffe.blobs import array_blob, decode_blob
+from netconf.interop.caffe.hdf5 import hdf5_kind, import_h5py, is_hdf5, read_arrays
+from netconf.interop.caffe.weights import caffe_shape
+from netconf.interop.caffe.wire import fields
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape, Tensor
 from netconf.train.checkpoint import first_bytes, is_safetensors
 from netconf.train.learner import Learner
 
 _ITER_TAG = b"\x08"  # how a binary state starts
+_HISTORY = 3  # its field's number
 
 
 class SolverState(NamedTuple):
@@ -36,24 +41,22 @@ class SolverState(NamedTuple):
         return printable(str(self.path))
 
     def find_weights(self) -> Path:
-        """Where Caffe would look, or else beside this file, since the two usually move together."""
-        written = Path(self.learned_net)
-        for path in (written, self.path.with_name(written.name)) if written.name else ():
-            if exists(path):
-                return path
-        raise InputError(f"{self.name}: cannot find its weights {quote(self.learned_net)}, here or beside it")
+        """Beside this file, where Caffe writes them. The folder that it names could be any of the user's."""
+        name = PureWindowsPath(self.learned_net).name  # takes either kind of slash
+        if not name or not exists(path := self.path.parent / name):
+            raise InputError(f"{self.name}: cannot find its weights; expected {quote(name)} in the same folder")
+        return path
 
 
 def is_solver_state(path: Path) -> bool:
-    start = first_bytes(path, len(HDF5_SIGNATURE))
-    if start == HDF5_SIGNATURE:
+    if is_hdf5(path):
         return hdf5_kind(path) == "state"
-    return start.startswith(_ITER_TAG) and not is_safetensors(path)
+    return first_bytes(path, 1) == _ITER_TAG and not is_safetensors(path)
 
 
 def read_state(path: Path) -> SolverState:
     try:
-        state = _read_hdf5(path) if first_bytes(path, len(HDF5_SIGNATURE)) == HDF5_SIGNATURE else _read_binary(path)
+        state = _read_hdf5(path) if is_hdf5(path) else _read_binary(path)
         if not 0 <= state.step < 2**31:
             raise ValueError(f"its iteration is {state.step}")
     except (DecodeError, OSError, ValueError, RuntimeError, KeyError, TypeError) as error:
@@ -63,26 +66,30 @@ def read_state(path: Path) -> SolverState:
 
 
 def _read_binary(path: Path) -> SolverState:
-    saved = message_class("caffe.SolverState").FromString(path.read_bytes())
-    history = [blob_array(blob) for blob in saved.history]
+    history, rest = list[np.ndarray](), bytearray()
+    for field in fields(memoryview(path.read_bytes())):
+        if field.number != _HISTORY:
+            rest += field.encoded
+        elif len(history) < MOST_ITEMS:
+            history.append(decode_blob(field.payload))
+        else:
+            raise DecodeError(f"it has over {MOST_ITEMS:,} blobs")
+    saved = message_class("caffe.SolverState").FromString(bytes(rest))
     return SolverState(path, saved.iter, os.fsdecode(saved.learned_net), saved.current_step, history)
 
 
 def _read_hdf5(path: Path) -> SolverState:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        step, changes = (int(stored_values(file[name], "iu").item()) for name in ("iter", "current_step"))
-        history = [np.asarray(stored_values(file[f"history/{i}"]), np.float32) for i in range(len(file["history"]))]
-        return SolverState(path, step, os.fsdecode(stored_values(file["learned_net"], "SO").item()), changes, history)
+    arrays = read_arrays(path)
+    step, changes = (operator.index(arrays[name].item()) for name in ("iter", "current_step"))
+    count = sum(name.startswith("history/") for name in arrays)
+    history = [arrays[f"history/{i}"].astype(np.float32, copy=False) for i in range(count)]
+    return SolverState(path, step, os.fsdecode(arrays["learned_net"].item()), changes, history)
 
 
 def write_state(state: SolverState, hdf5: bool) -> None:
     with whole_file(state.path) as file:
         if hdf5:
-            import h5py
-
-            with h5py.File(file, "w") as root:
+            with import_h5py().File(file, "w") as root:
                 root["iter"], root["current_step"] = np.array([[state.step], [state.rate_changes]], np.int32)
                 name = os.fsencode(state.learned_net)
                 root["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero

@@ -40,7 +40,7 @@ def wiring_faults(layers: Sequence[Section], phase: str | None) -> Iterator[Inpu
 
 def _reads_of_overwritten_aliases(layers: Sequence[Section]) -> Iterator[InputError]:
     """In Caffe such a reader sees the changed values, and here it would not. Dropout changes nothing in a test."""
-    aliases: dict[str, set[str]] = {}
+    aliases: dict[str, set[str]] = {}  # for each name, one set of the names that still agree on its memory
     overwriters: dict[str, Section] = {}
     for layer in layers:
         for i, name in enumerate(layer.bottom):
@@ -52,8 +52,10 @@ def _reads_of_overwritten_aliases(layers: Sequence[Section]) -> Iterator[InputEr
             group.update(layer.top)
             aliases |= dict.fromkeys(layer.top, group)
         elif layer.type != "Dropout":
-            for name in set(layer.bottom) & set(layer.top) & aliases.keys():
+            for name in [top for top, bottom in zip(layer.top, layer.bottom) if top == bottom and top in aliases]:
                 overwriters |= dict.fromkeys(aliases[name] - {name}, layer)
+                aliases[name].clear()
+                aliases[name].add(name)
 
 
 def check_counts(layer: Section) -> None:

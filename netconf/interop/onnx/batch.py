@@ -17,6 +17,7 @@ Size: TypeAlias = int | np.ndarray  # a free size is an array of its value in ea
 Sizes: TypeAlias = Sequence[Size]
 
 _USUAL = 2  # units of a batch; an axis of length 1 would vanish from the formulas
+_MOST_BATCHES = 8  # that can differ in size. Each costs a set-up of the whole net in every later try.
 
 
 class Batch(NamedTuple):
@@ -32,8 +33,9 @@ class FreeSizes:
     def __init__(self, net: InferenceNet) -> None:
         self._net = net
         self.batches: list[Batch] = []
+        self._recurrent = [layer for layer in net.layers if isinstance(layer, Recurrent | LSTMUnit)]
         self._trials = self._try([])
-        for entry in net.entries:
+        for entry in net.entries[:_MOST_BATCHES]:
             for batch in self._candidates(entry):
                 try:
                     self._trials = self._try([*self.batches, batch])
@@ -50,7 +52,8 @@ class FreeSizes:
         axes = {entry: self._batch_axis(entry) for entry in loose}
         lengths = {entry: entry.declared_shape[axis] for entry, axis in axes.items()}
         alike = [entry for entry in loose if lengths[entry] == lengths[first]]
-        for group in dict.fromkeys(map(tuple, ([first], alike, loose))):
+        groups = [[first], alike, loose] if len(self._net.entries) <= _MOST_BATCHES else [alike, loose]
+        for group in dict.fromkeys(map(tuple, groups)):
             samples = math.gcd(*(lengths[entry] // entry.output_steps for entry in group))
             for parts in dict.fromkeys([samples, 1]):
                 yield Batch({e.name: axes[e] for e in group}, {e.name: lengths[e] // parts for e in group})
@@ -58,7 +61,7 @@ class FreeSizes:
     def _batch_axis(self, entry: Entry) -> int:
         """The first, unless that is time."""
         graph, shape = self._net.graph, entry.declared_shape
-        for layer in (layer for layer in self._net.layers if isinstance(layer, Recurrent | LSTMUnit)):
+        for layer in self._recurrent:
             timed = [blob.name for blob in layer.sources if blob.shape[:2] == shape[:2] and not _is_static(layer, blob)]
             if len(shape) > 1 and entry in graph.leading_to(timed):
                 return 1

@@ -8,17 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from netconf.interop.inference import Inexpressible, Names
 from netconf.interop.onnx.batch import FreeSizes, Size, Sizes, is_free, same_sizes, usual
-from netconf.interop.onnx.inference_net import unused_name
 from netconf.layers.layer import Blob
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape
 
 Operand: TypeAlias = str | float | Sequence[int] | np.ndarray  # a value's name, or a constant
-
-
-class Inexpressible(Exception):
-    """Its text completes "ONNX cannot express ..."."""
 
 
 class Builder:
@@ -28,13 +24,9 @@ class Builder:
         self.constants: dict[str, np.ndarray] = {}
         self.makers: dict[str, NodeProto] = {}
         self.states: list[tuple[ValueInfoProto, ValueInfoProto]] = []  # optional inputs, each with its output
-        self._free, self._names = free, set(reserved)
+        self._free, self.new_name = free, Names(reserved).new
         self._nodes: list[NodeProto] = []
         self._weights: dict[tuple[Param, Shape], str] = {}
-
-    def new_name(self, wish: str) -> str:
-        self._names.add(name := unused_name(wish, self._names))
-        return name
 
     def add(self, op: str, *operands: Operand, **attributes: Any) -> str:
         return self.add_several(op, 1, *operands, **attributes)[0]

@@ -34,12 +34,11 @@ Arrays = dict[str, np.ndarray]
 def check_model(content: bytes, translation: Translation, threads: int | None) -> float:
     """Gives the largest error. A decisive layer at the end is judged alone, on the sources that the model gave it."""
     net, tail, random = translation.net, _tail(translation.net), np.random.default_rng(0)
-    ends = [layer.output_names[0] for layer in tail]
+    ends = {layer.output_names[0]: layer for layer in tail}
     seen = list(dict.fromkeys([*net.outputs, *(name for layer in tail for name in net.graph.sources[layer])]))
     body, errors = [name for name in seen if name not in ends], []
-    runtime = _Runtime(
-        content, {name: name if name in net.outputs else translation.values[name] for name in seen}, threads
-    )
+    values = {name: translation.values[name] for name in seen} | {name: name for name in net.outputs}
+    runtime = _Runtime(content, values, threads)
     for units in (1, 2):
         for positive in (False, True):  # a logarithm, say, needs that
             with translation.free.set_up(units):
@@ -49,7 +48,7 @@ def check_model(content: bytes, translation: Translation, threads: int | None) -
                 break
         found = runtime.run(feed)
         with translation.free.set_up(units):
-            for name, layer in zip(ends, tail):
+            for name, layer in ends.items():
                 expected[name] = run_alone(layer, [found[source.name] for source in layer.sources])
         errors += [_error(name, found[name], array) for name, array in expected.items()]
     return max(errors)
@@ -61,10 +60,10 @@ def _tail(net: InferenceNet) -> list[Layer]:
     read: set[str] = set()
     for layer in reversed(net.layers):
         if isinstance(layer, (*_DECISIVE, Reshaping)) and layer.output_names[0] not in read:
-            tail.insert(0, layer)
+            tail.append(layer)
         else:
             read.update(net.graph.sources[layer])
-    return tail
+    return tail[::-1]
 
 
 def _run_netconf(net: InferenceNet, feed: Arrays, blobs: Sequence[str]) -> Arrays:
@@ -96,9 +95,8 @@ class _Runtime:
             arrays = self._session.run(list(computed.values()), feed)
         except Exception as error:
             raise RunError(f"ONNX Runtime cannot run the model, so nothing was written: {error}") from error
-        return {name: feed[value] for name, value in self._values.items() if value in feed} | dict(
-            zip(computed, arrays)
-        )
+        fed = {name: feed[value] for name, value in self._values.items() if value in feed}
+        return fed | dict(zip(computed, arrays))
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from netconf.interop.inference import Inexpressible
 from netconf.interop.onnx.batch import Sizes, is_free, usual
-from netconf.interop.onnx.builder import Builder, Inexpressible
+from netconf.interop.onnx.builder import Builder
 from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.plan.expr import Expr, Kind, Term, cast, walk

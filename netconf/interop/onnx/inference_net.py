@@ -1,10 +1,9 @@
 """The part of a test net that is exported: no labels and no judges, and probabilities in place of a loss."""
 
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from netconf.config.errors import InputError, suggest
-from netconf.interop.inference import find_predictions
+from netconf.interop.inference import NOTHING_TO_EXPORT, Names, find_predictions
 from netconf.layers.activations import Sigmoid
 from netconf.layers.classification import SigmoidLoss, Softmax
 from netconf.layers.inputs import Entry
@@ -32,26 +31,27 @@ class InferenceNet:
     """
 
     def __init__(self, graph: Graph, chosen: Sequence[str] = ()) -> None:
-        self.graph = graph
+        self.graph, self._names = graph, Names.beside(graph)
         blobs, losses = find_predictions(graph, _is_judge)
         predicted = [*filter(self._is_computed, map(self._undetached, blobs)), *map(self._add_probabilities, losses)]
         ends = [graph.blobs[name].producer for name in predicted]
         scores = {self._undetached(graph.sources[each][0]) for each in ends if isinstance(each, Softmax | Sigmoid)}
-        for name in (name for name in chosen if name not in graph.blobs or not self._is_computed(name)):
-            computed = filter(self._is_computed, graph.blobs)
-            raise InputError(f"--blob: the net computes no blob named {name!r}{suggest(name, computed)}")
+        for name in chosen:
+            if name not in graph.blobs or not self._is_computed(name):
+                computed = filter(self._is_computed, graph.blobs)
+                raise InputError(f"--blob: the net computes no blob named {name!r}{suggest(name, computed)}")
         self.outputs = list(dict.fromkeys(chosen or (name for name in predicted if name not in scores)))
         if not self.outputs:
-            text = "there is nothing to export: expected layers between the data and the losses"
-            raise graph.job.neuralnet.error(text)
+            raise graph.job.neuralnet.error(NOTHING_TO_EXPORT)
         self.layers = graph.leading_to(self.outputs)
         self.entries = [layer for layer in self.layers if isinstance(layer, Entry)]
         read = {name for layer in self.layers for name in graph.sources[layer]}
-        self.inputs = [name for entry in self.entries for name in entry.output_names if name in {entry.name, *read}]
+        read.update(entry.name for entry in self.entries)
+        self.inputs = [name for entry in self.entries for name in entry.output_names if name in read]
 
     def _add_probabilities(self, loss: Layer) -> str:
         graph, scores = self.graph, self.graph.sources[loss][0]
-        name = unused_name("prob", {*graph.blobs, *(layer.name for layer in graph.layers)})
+        name = self._names.new("prob")
         layer = (_SigmoidOfLoss if isinstance(loss, SigmoidLoss) else _SoftmaxOfLoss)(loss, name)
         layer.conf = loss.conf  # it names the axis of the classes
         layer.connect([graph.blobs[scores]])
@@ -71,8 +71,3 @@ class InferenceNet:
 def _is_judge(layer: Layer) -> bool:
     is_loss = type(layer).is_loss and not isinstance(layer, Hidden)  # an RBM's hidden units are its features
     return is_loss or layer.type == "kAccuracy" or isinstance(layer, Output)
-
-
-def unused_name(wish: str, taken: Collection[str]) -> str:
-    wishes = itertools.chain([wish], (f"{wish}{n}" for n in itertools.count(2)))
-    return next(each for each in wishes if each not in taken)

@@ -7,12 +7,14 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from netconf.config.errors import Problems
+from netconf.interop.inference import Inexpressible
 from netconf.interop.onnx.batch import FreeSizes, Size, is_free, usual
-from netconf.interop.onnx.builder import Builder, Inexpressible, declared
+from netconf.interop.onnx.builder import Builder, declared
 from netconf.interop.onnx.inference_net import InferenceNet
 from netconf.interop.onnx.layers import translate
 from netconf.layers.detection import DetectionOutput
 from netconf.layers.dynamic import DataShaped, Filter
+from netconf.layers.inputs import Entry
 from netconf.layers.layer import Layer
 
 OPSET, _IR_VERSION = 17, 8  # ONNX 1.12's, which most runtimes read
@@ -38,7 +40,7 @@ class Translation:
             self._onnx.publish(self.values[name], name)
 
     def _add(self, layer: Layer) -> None:
-        if layer in self.net.entries:
+        if isinstance(layer, Entry):
             return
         for source in layer.sources:
             if isinstance(source.producer, Filter | DetectionOutput):

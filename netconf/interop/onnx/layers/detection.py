@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from netconf.interop.inference import Inexpressible
 from netconf.interop.onnx.batch import Size
-from netconf.interop.onnx.builder import Builder, Inexpressible
+from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.formulas import apply_formula
 from netconf.interop.onnx.layers.registry import translate
 from netconf.layers.detection import DetectionOutput

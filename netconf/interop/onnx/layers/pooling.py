@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from netconf.interop.onnx.builder import Builder, Inexpressible
+from netconf.interop.inference import Inexpressible
+from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.formulas import apply_formula
 from netconf.interop.onnx.layers.registry import translate
 from netconf.layers.layer import Layer

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from netconf.interop.onnx.builder import Builder, Inexpressible
+from netconf.interop.inference import Inexpressible
+from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.layers.registry import translate
 from netconf.layers.axes import chosen_axis
 from netconf.layers.dropout import Dropout

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from netconf.interop.inference import Inexpressible
 from netconf.interop.onnx.alone import run_alone
-from netconf.interop.onnx.builder import Builder, Inexpressible
+from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.formulas import apply_formula
 from netconf.interop.onnx.layers.registry import translate
 from netconf.layers.classification import Scorer, SigmoidLoss
