@@ -9,9 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-# None of these modules reads the descriptor set on import, so it may be stale or missing.
-from netconf.config.errors import MAX_PROBLEMS
-from netconf.config.limits import MAX_FILE_BYTES, MAX_NESTING
+# Neither module reads the descriptor set on import, so it may be stale or missing.
 from netconf.config.rules import built_values, rule_of
 from netconf.config.schema import load_pool
 
@@ -20,24 +18,13 @@ PROTOS = ROOT / "protos"
 DESCRIPTOR_SET = ROOT / "netconf/config/schema.desc"
 REFERENCE = ROOT / "docs/job-reference.md"
 
-INTRODUCTION = f"""\
+INTRODUCTION = """\
 # Job reference
 
 <!-- tools/build_schema.py writes this page from the comments in protos/. -->
 
-A job is one [JobProto](#jobproto) in protobuf's text format, saved as UTF-8. A list is written as `shape: [1, 28, 28]`
-or by repeating the field. A file may hold {MAX_FILE_BYTES >> 20} MiB and nest {MAX_NESTING} deep.
-Up to {MAX_PROBLEMS} wrong fields are reported at once.
-
-`--set PATH=VALUE` changes a field before the job is checked:
-
-| Example | Sets |
-| --- | --- |
-| `updater.learning_rate.base_lr=0.1` | A field, by its path from the top |
-| `conv1.convolution_conf.kernel=[3,5]` | A field of the layer `conv1`. The value replaces the whole list |
-| `data@test.store_conf.path=my/test.npz` | One of several layers of a name: `@train`, `@validation` or `@test` |
-| `conv1.param[1].lr_scale=0` | One entry of a list, counted from 0 |
-| `'conv1.param[0].init={{type: kGaussian std: 0.01}}'` | A whole message |
+Every field of a job, which is one [JobProto](#jobproto). [The job format](jobs.md) introduces them, and
+[LayerType](#layertype) lists the layers.
 """
 
 _TYPE_NAMES = {number: name[5:].lower() for name, number in descriptor_pb2.FieldDescriptorProto.Type.items()}
@@ -121,7 +108,8 @@ def _render_unbuilt(types: list[Any]) -> str:
 
 
 def _render_table(header: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+    escaped = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *escaped])
 
 
 def _describe_type(field: Any) -> str:
