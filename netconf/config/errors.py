@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 MAX_PROBLEMS = 200
-MOST_COMPARISONS = 10_000  # in search of the sources that were meant; later messages suggest none
+MOST_COMPARISONS = 10_000  # in search of the sources or the file that were meant
 _LONGEST_COMPARED = 100  # difflib takes quadratic time
 _USE_OF_A_BLOCK = re.compile(r"(?<=\d), in block .*?: layer '.*?': ")
 

@@ -4,8 +4,10 @@ import difflib
 import os.path
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+from netconf.config.errors import MOST_COMPARISONS
 from netconf.config.tree import quote
 
 exists = os.path.exists  # Unlike Path.exists, it does not raise for an overlong name or an unreadable folder.
@@ -29,7 +31,8 @@ def suggest_file(missing: Iterable[Path]) -> str:
     for path in missing:
         first_missing = next((part for part in (path, *path.parents) if exists(part.parent)), path)
         with suppress(OSError):
-            names = [sibling.name for sibling in first_missing.parent.iterdir() if sibling != first_missing]
+            siblings = islice(first_missing.parent.iterdir(), MOST_COMPARISONS)
+            names = [sibling.name for sibling in siblings if sibling != first_missing]
             if nearest := difflib.get_close_matches(first_missing.name, names, n=1):
                 found = first_missing.with_name(nearest[0])
                 whole = found / path.relative_to(first_missing)

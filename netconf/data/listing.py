@@ -29,23 +29,21 @@ class Listing(NamedTuple):
     def describe(self, name: str, number: int) -> str:
         return repr(name) + (f" (line {self.lines[number]} of {quoted(self.path)})" if self.lines else "")
 
-    def content(self, name: str, number: int) -> tuple[bytes, str]:
+    def content(self, name: str, number: int, suggests: bool = True) -> tuple[bytes, str]:
         """The bytes of a file that this entry names, and its description."""
-        path = find_listed(name, self.path, self.lines[number]) if self.lines else name
+        path = find_listed(name, self.path, self.lines[number], suggests) if self.lines else name
         with reading(described := self.describe(name, number)), io.FileIO(path) as file:
             return file.readall(), described
 
 
-def find_listed(name: str, listing: Path, line: int) -> Path:
-    """In the working directory, or else beside the list. A list from Windows may have backslashes."""
-    candidates = [Path(name), listing.parent / name]
-    forward = name.replace("\\", "/")
-    if found := next(
-        filter(exists, [*candidates, *((Path(forward), listing.parent / forward) if forward != name else ())]), None
-    ):
+def find_listed(name: str, listing: Path, line: int, suggests: bool = True) -> Path:
+    """In the working directory, or else beside the list. Suggesting another file costs a search of its folder."""
+    spellings = dict.fromkeys([name, name.replace("\\", "/")])  # a list from Windows may have backslashes
+    candidates = [folder / each for each in spellings for folder in (Path(), listing.parent)]
+    if found := next(filter(exists, candidates), None):
         return found
     where = "" if candidates[0].is_absolute() else f" in {quoted(Path.cwd())} or beside the list"
-    hint = "" if "\0" in name else suggest_file(candidates)
+    hint = suggest_file(candidates) if suggests and "\0" not in name else ""
     raise InputError(f"line {line} of {quoted(listing)}: cannot find {name[:300]!r}{where}{hint}")
 
 

@@ -66,6 +66,11 @@ class Source(ABC):
         return None
 
     @property
+    def file_hashes(self) -> np.ndarray | None:
+        """If each record is a file of its own: a hash of its bytes, which holds only within this process."""
+        return None
+
+    @property
     @abstractmethod
     def fingerprint(self) -> str:
         """A checksum of the records and labels, by which a resumed run notices changed data."""
@@ -74,6 +79,13 @@ class Source(ABC):
 def has_label_images(source: Any) -> bool:
     """Whether a source, or its form, has a label for each pixel, which has to move with it."""
     return len(source.shape) == 3 and (source.label_shape or ())[-2:] == source.shape[1:]
+
+
+def shared_file_count(part: Source, whole: Source) -> int | None:
+    """How many files of `part` are also in `whole`, themselves or as copies. None unless both consist of files."""
+    if (wanted := part.file_hashes) is None or (present := whole.file_hashes) is None:
+        return None
+    return int(np.isin(wanted, present).sum())
 
 
 def fingerprint_of(count: int, arrays: Iterable[np.ndarray | None]) -> str:

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from netconf.config.errors import InputError
-from netconf.data.images import source as image_files
+from netconf.data import listing
+from netconf.data.source import shared_file_count
 from tests.jobs import empty_working_folder, open_trainer, write_net  # noqa: F401
 from tests.support.image_files import data_layer, loaded, noise, save, write_classes
 
@@ -18,7 +19,7 @@ SET = 'path: "set" shape: [3, 4, 4]'
 @pytest.fixture(params=["kept", "streamed"])
 def _kept_or_streamed(request, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr(image_files, "_KEPT_BYTES", 0)
+        monkeypatch.setattr("netconf.data.images.source._KEPT_BYTES", 0)
 
 
 @pytest.mark.usefixtures("_kept_or_streamed")
@@ -98,8 +99,50 @@ def test_all_unreadable_files_are_named_before_the_first_batch(caplog):
 @pytest.mark.usefixtures("_kept_or_streamed")
 def test_mixed_sizes_ask_for_a_shape():
     write_classes("set")
-    with pytest.raises(InputError, match=r"write shape: \[3, height, width\]"):
+    with pytest.raises(InputError, match=r"write shape: \[3, height, width\].*new_height and new_width") as caught:
         data_layer('path: "set"').load()
+    assert len(caught.value.problems) == 1
+
+
+@pytest.mark.usefixtures("_kept_or_streamed")
+def test_an_upright_image_among_wide_ones_is_found_before_training():
+    save("set/a.png", noise(4, 6))
+    save("set/b.png", noise(6, 4))
+    with pytest.raises(InputError, match="expected 4 x 6 pixels, found 6 x 4"):
+        data_layer('path: "set"').load()
+
+
+@pytest.mark.usefixtures("_kept_or_streamed")
+def test_files_that_two_sources_share_are_counted():
+    write_classes("set", each=2)
+    write_classes("other", each=2, seed=1)  # the same names
+    Path("copy.png").write_bytes(Path("set/dog/0.png").read_bytes())
+    Path("list").write_text("./set/cat/0.png 0\ncopy.png 1\nother/cat/0.png 0")
+
+    def shared(fields, phase="test", whole=SET):
+        return shared_file_count(data_layer(fields, phase).source, data_layer(whole).source)
+
+    assert shared('path: "list" shape: [1, 2, 2]') == 2
+    assert shared('path: "other" shape: [3, 4, 4]') == 0
+    assert shared(f"{SET} holdout: 0.5", whole=f"{SET} holdout: 0.5") == 0
+    assert shared(SET, whole=f"{SET} holdout: 0.5") == 3
+    assert shared('dataset: "fashion-mnist-mini"') is None
+
+
+def test_a_list_of_missing_files_searches_for_only_the_first(monkeypatch):
+    searches = []
+    monkeypatch.setattr(listing, "suggest_file", lambda paths: searches.append(paths) or "; did you mean")
+    Path("list").write_text("".join(f"{i}.png 0\n" for i in range(50)))
+    with pytest.raises(InputError, match=r"(?s)'0.png'[^\n]*did you mean.*50 of 50 images"):
+        loaded('path: "list"')
+    assert len(searches) == 1
+
+
+def test_many_numbers_before_a_word_are_refused_without_backtracking():
+    save("a.png", noise(2, 2))
+    Path("list").write_text("a.png," + "123," * 60 + "cat")
+    with pytest.raises(InputError, match="expected a path and then a class"):
+        loaded('path: "list"')
 
 
 def test_the_folder_above_the_parts_is_not_taken_for_classes():

@@ -8,9 +8,8 @@ import pytest
 
 import netconf
 from netconf.data import stored
-from netconf.data.images import decoding as images
 from netconf.data.images import resampling
-from netconf.data.images import source as image_files
+from netconf.data.images.decoding import Decoding
 from netconf.data.readers.lmdb import Lmdb
 from tests.support import jobs
 from tests.support.input_cases import nearest_crops
@@ -33,7 +32,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 def large(monkeypatch):
     """Makes the sources here count as too large to load, though one HDF5 file does not."""
     monkeypatch.setattr(stored, "_SMALL_BYTES", 400)
-    monkeypatch.setattr(image_files, "_KEPT_BYTES", 400)
+    monkeypatch.setattr("netconf.data.images.source._KEPT_BYTES", 400)
 
 
 def write_list(images, line="{} {}\n"):
@@ -167,10 +166,10 @@ def test_a_resumed_stream_has_the_same_crops():
 
 def test_colours():
     colour, grey = png(np.array([200, 100, 10], np.uint8).reshape(3, 1, 1)), png(np.full((1, 1, 1), 7, np.uint8))
-    assert images.Decoding(bgr=True).pixels(colour, "").ravel().tolist() == [10, 100, 200]
-    assert images.Decoding(1).pixels(colour, "").ravel().tolist() == [119]
-    assert images.Decoding().pixels(grey, "").ravel().tolist() == [7]
-    assert images.Decoding(3, bgr=True).pixels(grey, "").ravel().tolist() == [7, 7, 7]
+    assert Decoding(bgr=True).pixels(colour, "").ravel().tolist() == [10, 100, 200]
+    assert Decoding(1).pixels(colour, "").ravel().tolist() == [119]
+    assert Decoding().pixels(grey, "").ravel().tolist() == [7]
+    assert Decoding(3, bgr=True).pixels(grey, "").ravel().tolist() == [7, 7, 7]
 
 
 def test_resizing_has_half_pixel_centres_and_rounds_halves_up():

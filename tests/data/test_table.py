@@ -6,10 +6,7 @@ import pytest
 
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
-from netconf.data.tables import layout as table_layout
-from netconf.data.tables import rows as table_rows
-from netconf.data.tables import source as table
-from netconf.data.tables.source import TableSource, decode_targets, encode_rows, encode_table, is_table
+from netconf.data.tables.source import TableSource, decode_targets, encode_rows, is_table, named_batches
 
 CLEAN = "size,price,town,label\n1.5,1000,Oslo,cat\n2.5,3000,Zürich,dog\n1.5,3000,Oslo,dog\n2.5,1000,Zürich,cat\n"
 RECORDS = [[-1, -1, 1, 0], [1, 1, 0, 1], [-1, 1, 1, 0], [1, -1, 0, 1]]
@@ -20,6 +17,10 @@ BODY = CLEAN.partition("\n")[2]
 def store(settings=""):
     job = parse_job(f'neuralnet {{ layer {{ name: "data" store_conf {{ {settings} }} }} }}', Path("job"))
     return job.conf.neuralnet.layer[0].store_conf
+
+
+def encode_table(path, conf, fitted):
+    return np.concatenate([records for _, records in named_batches(path, conf, fitted, 2)])
 
 
 @pytest.fixture
@@ -193,9 +194,9 @@ def test_a_streamed_table_gives_the_same_records(source, monkeypatch):
     late = [""] * 150 + [f'"{i},5"' for i in range(150)]
     text = columns(a=1e9 + random.random(300), late=late, town=random.choice(["p", "q"], 300), label=[0, 1] * 150)
     whole = source(text)
-    monkeypatch.setattr(table, "is_small", lambda size: False)
-    monkeypatch.setattr(table_layout, "_BLOCK_CELLS", 64)
-    monkeypatch.setattr(table_rows, "_BLOCK_BYTES", 999)
+    monkeypatch.setattr("netconf.data.tables.source.is_small", lambda size: False)
+    monkeypatch.setattr("netconf.data.tables.layout._BLOCK_CELLS", 64)
+    monkeypatch.setattr("netconf.data.tables.rows._BLOCK_BYTES", 999)
     streamed, some = source(text), random.permutation(300)[:40]
     assert streamed.streamed and streamed.fingerprint == whole.fingerprint
     np.testing.assert_allclose(streamed.read(some), whole.read(some), atol=1e-5)

@@ -15,7 +15,7 @@ from netconf.data.tables.cells import name_key, text_key
 from netconf.data.tables.layout import LABEL_NAMES
 
 _SEPARATORS = ",;|\t"
-_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"  # possessive, or failing takes for ever
 are_numbers = re.compile(rf"{_NUMBER}(?: {_NUMBER})*").fullmatch
 _FORMS = [  # a path may hold spaces and commas, so it is its ending that ends it
     re.compile(rf"""(?P<quote>["'])(?P<path>.+?)(?P=quote)(?P<gap>\s*[{_SEPARATORS}]\s*|\s+|$)(?P<rest>.*)"""),

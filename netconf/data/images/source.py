@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from netconf.data.stored import quoted, shape_text
 from netconf.data.streamed import Record, StreamedSource, on_threads
 
 _KEPT_BYTES = 1 << 26  # a set that decodes to no more is decoded only once
-_FILES_AT_ONCE = 256
 _FAULTS_SHOWN = 20
 _log = logging.getLogger(__name__)
+
+
+class _MixedSizes(InputError):
+    """A fault of the job and not of one file, so the first ends the search."""
 
 
 class ImageFiles(StreamedSource):
@@ -32,7 +36,8 @@ class ImageFiles(StreamedSource):
         self.name, self._listing, self._labels, self._decoding = quoted(listing.path), listing, labels, decoding
         self._notes, self._skips = list(listing.notes), skip_unreadable
         self._kept: Batch | None = None
-        self._is_checked = False
+        self._is_checked = self._suggests = False
+        self._hashes = np.zeros(len(listing.files), np.int64)  # taken while the files are checked
         self._entries, self.count = np.arange(len(listing.files)), len(listing.files)  # those of the listing in use
         self.shape = ()  # until the first file has been read
         if skip_unreadable:
@@ -40,7 +45,7 @@ class ImageFiles(StreamedSource):
         try:
             super().__init__(True, decoding.framing)
         except InputError:
-            self._refuse(self._faults(self._check_file))  # the first file may not be the only bad one
+            self._check_all(self._check_file)  # the first file may not be the only bad one
             raise
         self.streamed = self._is_read_anew()
 
@@ -70,11 +75,17 @@ class ImageFiles(StreamedSource):
 
     def _record(self, number: int, draws: Draws = None) -> Record:
         entry, label_files = self._entries[number], self._listing.label_files
-        picture = self._decoding.picture(*self._listing.content(self._listing.files[entry], entry), draws)
+        picture = self._decoding.picture(*self._content(entry), draws)
         if label_files:
-            content, name = self._listing.content(label_files[entry], entry)
+            content, name = self._listing.content(label_files[entry], entry, self._suggests)
             return Record(picture.values, self._decoding.label_image(content, name, picture.full_size, draws))
         return Record(picture.values, None if self._labels is None else self._labels[entry])
+
+    def _content(self, entry: int) -> tuple[bytes, str]:
+        content, name = self._listing.content(self._listing.files[entry], entry, self._suggests)
+        if not self._is_checked:
+            self._hashes[entry] = hash(content)
+        return content, name
 
     def batch(self, indices: np.ndarray, position: int) -> Batch:
         if self._kept is None:
@@ -90,16 +101,13 @@ class ImageFiles(StreamedSource):
         for note in self._notes:
             _log.info("%s", note)
         self._notes.clear()  # shared with the other part of a holdout
-        if not self.streamed:
-            self._keep()
+        if self.streamed:
+            self._check_all(self._check_file)
         else:
-            self._refuse(self._faults(self._check_file))
+            kept = self._empty_batch(self.count)
+            self._check_all(lambda number: self._decode_into(kept, number, number))
+            self._kept = kept
         self._is_checked = True
-
-    def _keep(self) -> None:
-        kept = self._empty_batch(self.count)
-        self._refuse(self._faults(lambda number: self._decode_into(kept, number, number)))
-        self._kept = kept
 
     def _empty_batch(self, size: int) -> Batch:
         labels = None if self.label_shape is None else np.empty((size, *self.label_shape), np.float32)
@@ -107,54 +115,45 @@ class ImageFiles(StreamedSource):
 
     def _decode_into(self, batch: Batch, row: int, number: int, draws: Draws = None) -> None:
         values, label = self._record(number, draws)
-        self._check_size(values.shape[1:], self.shape[1:], number)
+        self._check_size(values, number)
         batch.data[row] = values
         if batch.labels is not None:
             batch.labels[row] = label
 
     def _check_file(self, number: int) -> None:
-        framing = self._decoding.framing
-        if self._listing.label_files:
-            size = self._record(number, framing.draws(0, 1)[0]).values.shape[1:]
-        else:
-            content, name = self._listing.content(self.record_name(number), self._entries[number])
-            size = framing.window(*stored_size(content, name), framing.draws(0, 1)[0], name).size
-        if self.shape and sorted(size) != sorted(self.shape[1:]):  # it may yet be turned
-            self._check_size(size, self.shape[1:], number)
+        """Decodes it only if its header leaves a doubt: a photograph of another size may yet be turned."""
+        (draws,) = (framing := self._decoding.framing).draws(0, 1)
+        content, name = self._content(self._entries[number])
+        size = framing.window(*stored_size(content, name), draws, name).size
+        if self._listing.label_files or (self.shape and size != self.shape[1:]):
+            self._check_size(self._record(number, draws).values, number)
 
-    def _check_size(self, size: Sequence[int], expected: Sequence[int], number: int) -> None:
-        if size != expected:
-            raise InputError(
-                f"{self.describe(number)} differs from the first image: expected {shape_text(expected)} pixels, "
-                f"found {shape_text(size)}; write shape: [{self.shape[0]}, height, width] to resize all"
+    def _check_size(self, values: np.ndarray, number: int) -> None:
+        if self.shape and values.shape != self.shape:
+            raise _MixedSizes(
+                f"{self.describe(number)} differs from the first image: expected {shape_text(self.shape[1:])} pixels, "
+                f"found {shape_text(values.shape[1:])}; all need one size, even in batches of 1, so write "
+                f"shape: [{self.shape[0]}, height, width] (in Caffe's ImageData, new_height and new_width) or crop_size"
             )
 
-    def _faults(self, check: Callable[[int], object]) -> dict[int, str]:
-        def fault(number: int) -> str | None:
-            try:
-                check(number)
-            except InputError as error:
-                return str(error)
-            return None
+    def _check_all(self, check: Callable[[int], object]) -> None:
+        if faults := _faults(check, range(self.count)):
+            self._refuse(faults, check)
 
-        faults: dict[int, str] = {}
-        for start in range(0, self.count, _FILES_AT_ONCE):
-            numbers = range(start, min(start + _FILES_AT_ONCE, self.count))
-            faults |= {number: text for number, text in zip(numbers, on_threads(fault, numbers)) if text}
-        return faults
-
-    def _refuse(self, faults: dict[int, str]) -> None:
-        if faults:
-            summary = f"{len(faults):,} of {self.count:,} images in {self.name} cannot be used"
-            advice = "" if self._skips else "; skip_unreadable: true leaves out those that cannot be read"
-            raise InputError(*list(faults.values())[:_FAULTS_SHOWN], summary + advice)
+    def _refuse(self, faults: dict[int, str], check: Callable[[int], object]) -> NoReturn:
+        self._suggests = True  # for the first fault alone, since a search for each would take quadratic time
+        faults |= _faults(check, [min(faults)])
+        self._suggests = False
+        summary = f"{len(faults):,} of {self.count:,} images in {self.name} cannot be used"
+        advice = "" if self._skips else "; skip_unreadable: true leaves out those that cannot be read"
+        raise InputError(*list(faults.values())[:_FAULTS_SHOWN], summary + advice)
 
     def _drop_unreadable(self) -> None:
         probe = copy.copy(self)  # with the same framing in each phase, so that the parts of a holdout agree
         probe._decoding = self._decoding._replace(framing=Framing(size=(1, 1)))
-        faults = self._faults(probe._record)
+        faults = _faults(probe._record, range(self.count))
         if len(faults) == self.count:
-            self._refuse(faults)
+            probe._refuse(faults, probe._record)
         if faults:
             self._notes.append(f"Leaving out {len(faults):,} of {self.count:,} images in {self.name}:")
             self._notes += [f"  {text}" for text in faults.values()]
@@ -166,6 +165,11 @@ class ImageFiles(StreamedSource):
             return self._labels[self._entries]
         return self._kept.labels if self._kept else None
 
+    @property
+    def file_hashes(self) -> np.ndarray:
+        self.load()
+        return self._hashes[self._entries]
+
     @cached_property
     def fingerprint(self) -> str:
         """Of the names and the labels. The names in a folder do not depend on the way to it."""
@@ -173,3 +177,18 @@ class ImageFiles(StreamedSource):
         names = " ".join(self.record_name(number)[start:] for number in range(self.count))
         labels = np.zeros(self.count, np.float32) if self._labels is None else self._labels[self._entries]
         return f"{self.count}-{zlib.crc32(names.encode(errors='replace')):08x}-{zlib.crc32(labels.data):08x}"
+
+
+def _faults(check: Callable[[int], object], numbers: Sequence[int]) -> dict[int, str]:
+    """What is wrong with each of these files that fails the check."""
+
+    def fault(number: int) -> str | None:
+        try:
+            check(number)
+        except _MixedSizes:
+            raise
+        except InputError as error:
+            return str(error)
+        return None
+
+    return {number: text for number, text in zip(numbers, on_threads(fault, numbers)) if text}

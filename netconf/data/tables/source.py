@@ -105,13 +105,8 @@ class TableSource(Source):
         return f"{self._rows.layout.path}:{self._rows.line(number)}"
 
 
-def encode_table(path: Path, conf: Section, fitted: dict) -> np.ndarray:
-    """Every row as a record, whether or not the table has labels."""
-    return np.concatenate([records for _, records in named_batches(path, conf, fitted, 4096)])
-
-
 def named_batches(path: Path, conf: Section, fitted: dict, size: int) -> Iterator[tuple[list[str], np.ndarray]]:
-    """The records of `encode_table`, `size` at a time, after the file and line of each."""
+    """Every row as a record, `size` at a time, after the file and line of each. The table need have no labels."""
     layout = layout_of(path, conf, fitted)
     rows = Rows(layout, columns_as_fitted(layout, conf, fitted, fitted["inputs"]), mark=fitted["mark"])
     encoder = Encoder(rows.columns, fitted)
