@@ -1,14 +1,13 @@
-"""Pointwise functions."""
+"""The base of the pointwise layers, and the activation functions."""
 
 import math
 
 from netconf.layers.layer import Layer
-from netconf.layers.param import Role
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr, Kind, Term, cast
-from netconf.plan.functions import absolute, erf, exp, log, maximum, minimum, power, sigmoid, tanh, where
+from netconf.plan.functions import absolute, erf, exp, log, maximum, minimum, sigmoid, tanh, where
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Shape, Tensor
+from netconf.plan.tensor import Tensor
 
 
 class Pointwise(Layer):
@@ -48,37 +47,6 @@ class ReLU(Pointwise):
 @serves("kLeakyReLU")
 class LeakyReLU(ReLU):
     default_slope = 0.01
-
-
-@serves("kPReLU")
-class PReLU(Layer):
-    """He, Zhang, Ren and Sun (2015)."""
-
-    conf_field = "prelu_conf"
-
-    def setup(self) -> None:
-        if self.conf.format not in ("NCHW", "NHWC"):
-            raise self.conf.error(f'expected "NCHW" or "NHWC", found "{self.conf.format}"', "format")
-        self.add_output(self.x.shape)
-        layout = (1,) if self.conf.channel_shared else self._channel_layout()
-        shape = () if self.conf.channel_shared and self.conf.scalar_slope else layout[-1:]
-        self.slopes = self.add_param(Role("weight", 0.25), shape, layout)
-
-    def _channel_layout(self) -> Shape:
-        """The shape that, in a formula, lines up with the channels."""
-        self.expect_rank(2, math.inf, "(N, C, ...) or (N, ..., C)")
-        dim = 1 if self.conf.format == "NCHW" else self.x.rank - 1
-        return (1,) * dim + (self.x.shape[dim],)
-
-    def compute_feature(self, plan: Plan) -> None:
-        self._slope = self.slopes.use(plan).as_expr()
-        plan.assign(self.y, where(self.x > 0, self.x, self._slope * self.x))
-
-    def compute_gradient(self, plan: Plan) -> None:
-        dy = plan.gradient(self.y)
-        sharing_a_slope = [axis for axis in dy.axes if axis not in self._slope.axes]
-        self.slopes.add_gradient(plan, plan.sum(dy * minimum(self.x, 0), sharing_a_slope))
-        plan.add_gradient(self.x, where(self.x > 0, dy, self._slope * dy))
 
 
 @serves("kGELU")
@@ -207,70 +175,6 @@ class Threshold(Layer):
 
     def compute_feature(self, plan: Plan) -> None:
         plan.assign(self.y, cast(self.x > self.conf.threshold, Kind.FLOAT))
-
-
-class OfLine(Pointwise):
-    """A function of `scale` · x + `shift`."""
-
-    def line(self, x: Tensor) -> Expr:
-        return self.conf.scale * x + self.conf.shift
-
-    @property
-    def log_of_base(self) -> float:
-        return math.log(self.conf.base) if self.conf.has("base") else 1
-
-
-@serves("kExp")
-class Exp(OfLine):
-    """y = `base` ^ (`scale` · x + `shift`)."""
-
-    conf_field = "exp_conf"
-
-    def function(self, x: Tensor) -> Expr:
-        return exp(self.log_of_base * self.line(x))
-
-    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
-        return dy * y * (self.log_of_base * self.conf.scale)
-
-
-@serves("kLog")
-class Log(OfLine):
-    """y = the logarithm of `scale` · x + `shift`."""
-
-    conf_field = "log_conf"
-
-    def setup(self) -> None:
-        super().setup()
-        if not self.log_of_base:
-            raise self.conf.error("expected a base other than 1", "base")
-
-    def function(self, x: Tensor) -> Expr:
-        return log(self.line(x)) / self.log_of_base
-
-    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Expr:
-        return dy * (self.conf.scale / self.log_of_base) / self.line(x)
-
-
-@serves("kPower")
-class Power(OfLine):
-    """y = (`scale` · x + `shift`) ^ `power`."""
-
-    conf_field = "power_conf"
-
-    def function(self, x: Tensor) -> Expr:
-        return _signed_power(self.line(x), self.conf.power)
-
-    def gradient(self, x: Tensor, y: Tensor, dy: Tensor) -> Term:
-        factor = self.conf.power * self.conf.scale
-        return dy * factor * _signed_power(self.line(x), self.conf.power - 1) if factor else 0
-
-
-def _signed_power(base: Expr, exponent: float) -> Expr:
-    """A whole exponent allows a negative base."""
-    if exponent % 1 or exponent in (-2, -1, 0, 1, 2):
-        return power(base, exponent)
-    size = power(absolute(base), exponent)
-    return where(base < 0, -size, size) if exponent % 2 else size
 
 
 @serves("kActivation", "kCudnnActivation")

@@ -2,23 +2,20 @@
 
 import math
 
-from netconf.layers.axes import add_reshaped_gradient, chosen_axis
+from netconf.layers.axes import AlongAxis, chosen_axis
 from netconf.layers.layer import Layer
 from netconf.layers.param import BIAS, Param, Role
 from netconf.layers.registry import serves
+from netconf.layers.views import add_reshaped_gradient
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
 
-class Broadcast(Layer):
+class Broadcast(AlongAxis):
     """Its operands, each a parameter or a source, have the shape `span`, and in a formula the shape `layout`."""
 
     source_count = (1, 2)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis <= 0
 
     def setup(self) -> None:
         self.add_output(self.x.shape)

@@ -1,9 +1,10 @@
 """For layers that work along an axis of the job's choice."""
 
+from collections.abc import Sequence
+
 from netconf.layers.layer import Layer
-from netconf.plan.expr import Term
+from netconf.plan.expr import Expr, Term, points
 from netconf.plan.plan import Plan
-from netconf.plan.tensor import Shape, Tensor
 
 
 def chosen_axis(layer: Layer, field: str = "axis") -> int:
@@ -14,13 +15,20 @@ def chosen_axis(layer: Layer, field: str = "axis") -> int:
     return dim % len(shape)
 
 
-def resized(shape: Shape, dim: int, size: int) -> Shape:
-    return (*shape[:dim], size, *shape[dim + 1 :])
+def is_batch_axis(layer: Layer, dim: int) -> bool:
+    """Unrolling asks before any shape is known. A negative axis that then turns out to be the first is refused."""
+    return dim == 0 or (bool(layer.sources) and dim == -layer.x.rank)
 
 
-def add_reshaped_gradient(plan: Plan, tensor: Tensor, shape: Shape, value: Term) -> None:
-    """For a tensor that was read as `plan.reshape(tensor, shape)`: `value` is a formula over the axes of `shape`."""
-    if shape != tensor.shape:
-        plan.assign(gradient := Tensor.new(shape), value)
-        value = plan.reshape(gradient, tensor.shape)
-    plan.add_gradient(tensor, value)
+def mean_over(plan: Plan, axes: Sequence[Expr], value: Term) -> Expr:
+    return plan.sum(value, axes) * (1 / points(axes))
+
+
+class AlongAxis(Layer):
+    """Mixes samples if the axis that its settings name is the batch's."""
+
+    axis_field = "axis"
+
+    @property
+    def mixes_samples(self) -> bool:
+        return is_batch_axis(self, getattr(self.conf, self.axis_field))

@@ -6,56 +6,20 @@ import math
 import numpy as np
 
 from netconf.layers.activations import softplus
-from netconf.layers.axes import add_reshaped_gradient, chosen_axis, resized
-from netconf.layers.labels import Positions, expect_labels, find_labels, ignores_a_label
-from netconf.layers.layer import Layer, Metric
+from netconf.layers.ignored import note_ignored
+from netconf.layers.labels import Positions, find_labels, weighs_samples_unevenly
+from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr, Kind, Term, axis, cast
-from netconf.plan.functions import equal, exp, log, max_over, maximum, minimum, sigmoid, sum_over, where
+from netconf.layers.scores import OverClasses, Scorer
+from netconf.layers.views import add_reshaped_gradient
+from netconf.plan.expr import Kind, axis, cast
+from netconf.plan.functions import equal, log, maximum, minimum, sigmoid, sum_over, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 
 # SINGA and Caffe clamp the probabilities.
 _LARGEST_LOSS = -math.log(2.0**-126)
 _LEAST_PROBABILITY = 1e-20
-
-
-class OverClasses(Layer):
-    """Sees its source as scores: along `axis` if that is written, and otherwise as one flat row for each sample."""
-
-    @property
-    def has_axis(self) -> bool:
-        return "axis" in self.conf.written()
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.has_axis and self.conf.axis <= 0
-
-    def setup(self) -> None:
-        self.expect_rank(1, math.inf, "(N, ...)")
-        shape = self.x.shape
-        self.shape, self.dim = (shape, chosen_axis(self)) if self.has_axis else ((shape[0], math.prod(shape[1:])), 1)
-        self.classes = self.shape[self.dim]
-
-    def check_topk(self) -> None:
-        if self.conf.topk > self.classes:
-            raise self.conf.error(f"expected at most the {self.classes} classes, found {self.conf.topk}", "topk")
-
-    def read_scores(self, plan: Plan) -> None:
-        self.scores = plan.reshape(self.x, self.shape)
-        self.c = self.scores.axes[self.dim]
-
-    def read_softmax(self, plan: Plan) -> None:
-        self._largest = plan.store(max_over([self.c], self.scores))
-        self._total = plan.store(sum_over([self.c], exp(self.scores - self._largest)))
-        self.probability = exp(self.scores - self._largest) / self._total
-
-    def surprise(self, score: Term) -> Expr:
-        """Minus the logarithm of a score's probability."""
-        return log(self._total) + (self._largest - score)
-
-    def add_score_gradient(self, plan: Plan, value: Term) -> None:
-        add_reshaped_gradient(plan, self.x, self.shape, value)
 
 
 @serves("kSoftmax", "kCudnnSoftmax")
@@ -74,49 +38,6 @@ class Softmax(OverClasses):
     def compute_gradient(self, plan: Plan) -> None:
         y, dy = self.y, plan.gradient(self.y)
         self.add_score_gradient(plan, y * (dy - plan.store(sum_over([self.c], y * dy))))
-
-
-def _weighs_samples_unevenly(layer: Layer) -> bool:
-    return ignores_a_label(layer.conf) or "averaging" in layer.conf.written()
-
-
-class Scorer(OverClasses):
-    """Compares scores with labels. The labels are the second source, or those that it carries."""
-
-    source_count, label_source = (2, 2), 1
-
-    @property
-    def mixes_samples(self) -> bool:
-        return super().mixes_samples or _weighs_samples_unevenly(self)
-
-    def setup(self) -> None:
-        super().setup()
-        self.count = self.x.size // self.classes
-        self.labels = find_labels(self, 1, self.count, "sample" if self.count == self.shape[0] else "position")
-        expect_labels(self.labels, self, self.classes)
-        self.add_output(())
-
-    def read_sources(self, plan: Plan) -> None:
-        self.read_scores(plan)
-        labels = plan.reshape(self.labels.tensor, resized(self.shape, self.dim, 1))
-        self.label, self.positions = (
-            cast(labels, Kind.INDEX),
-            Positions(plan, self.conf, labels, self.shape[: self.dim]),
-        )
-        self.is_label, self.position_axes = equal(self.c, self.label), labels.axes
-        at_label = [self.label if each is self.c else each for each in self.scores.axes]
-        self.true_score = plan.store(self.scores.get(at_label, outside=math.nan))
-
-    def report_accuracy(self, plan: Plan) -> Expr:
-        score = self.true_score
-        ahead = where(self.c > self.label, self.scores >= score, self.scores > score)  # the higher class wins a tie
-        right = (sum_over([self.c], cast(ahead, Kind.FLOAT)) < self.conf.topk) & equal(score, score)  # NaN is wrong
-        self.right = plan.store(cast(right, Kind.FLOAT))
-        total = self.positions.total(self.right)
-        if ignores_a_label(self.conf):
-            total *= self.positions.share() * self.count
-        self.metrics["accuracy"] = Metric(total, self.count)
-        return total / self.count
 
 
 @serves("kAccuracy")
@@ -168,9 +89,14 @@ class SoftmaxLoss(Scorer):
 
 @serves("kCudnnSoftmaxLoss")
 class CudnnSoftmaxLoss(SoftmaxLoss):
-    """As in SINGA, it ignores its settings, and reports no accuracy."""
+    """As in SINGA, it ignores `scale` and `topk`, and reports no accuracy."""
 
     def setup(self) -> None:
+        written = self.spec.softmaxloss_conf
+        for field in written.written():
+            if field not in ("scale", "topk"):
+                raise written.error("does not apply to kCudnnSoftmaxLoss; write type: kSoftmaxLoss", field)
+            note_ignored(written, field)
         self.conf = self.spec.empty("softmaxloss_conf")
         super().setup()
 
@@ -188,6 +114,8 @@ class InfogainLoss(Scorer):
 
     def setup(self) -> None:
         super().setup()
+        if self.sources[2:] and self.conf.gain:
+            raise self.conf.error("expected gain or a third source, found both", "gain")
         self._matrix = self.sources[2].tensor if len(self.sources) > 2 else self._written_matrix
         if self._matrix.size != self.classes**2:
             expected = f"a matrix of {self.classes} by {self.classes} values, as a third source or as gain"
@@ -261,7 +189,7 @@ class SigmoidLoss(Layer):
 
     @property
     def mixes_samples(self) -> bool:
-        return _weighs_samples_unevenly(self)
+        return weighs_samples_unevenly(self.conf)
 
     def setup(self) -> None:
         self.expect_rank(1, math.inf, "(N, ...)")

@@ -32,11 +32,12 @@ class Dummy(Layer):
     def __init__(self, spec: Section, context: Context) -> None:
         super().__init__(spec, context)
         self.source_count = (0, 0) if self.conf.input else (1, 1)
-        self.is_loss = self.conf.output
+        if not spec.loss_weight:
+            self.is_loss = self.conf.output
 
     @property
     def loss(self) -> Tensor:
-        return self._loss
+        return self._loss if self.conf.output else self.y
 
     def setup(self) -> None:
         self._loss = Tensor.new(())
@@ -44,16 +45,18 @@ class Dummy(Layer):
             self.required("shape")
             batch, *sample = self.conf.shape
             self.add_output((batch * self.steps, *sample))
+        elif self.conf.shape:
+            raise self.conf.error("expected input: true with it, since otherwise the shape is the source's", "shape")
         else:
             self.add_output(self.x)
 
     def compute_feature(self, plan: Plan) -> None:
         if self.conf.input:
             plan.assign(self.y, self.random.uniform(self.y))
-        if self.is_loss:
+        if self.conf.output:
             self._coefficients = self.random.uniform(self.y, draw=1) / self.steps
             plan.assign(self.loss, plan.sum(self._coefficients * self.y, self.y.axes))
 
     def compute_gradient(self, plan: Plan) -> None:
-        if self.is_loss:
+        if self.conf.output:
             plan.add_gradient(self.y, self._coefficients * plan.gradient(self.loss))

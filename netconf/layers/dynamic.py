@@ -71,10 +71,7 @@ class Filter(DataShaped):
     """An output for each source but the last, with the samples for which the last is not 0."""
 
     source_count = (2, math.inf)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True
+    mixes_samples = True
 
     def default_output_names(self) -> list[str]:
         count = len(self.spec.srclayers) - 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from netconf.layers.ignored import note_ignored
 from netconf.layers.layer import Layer
 from netconf.layers.param import Param, Role
 from netconf.layers.registry import serves
@@ -37,8 +38,13 @@ class GRU(Layer):
         self._w = [self.add_param(Role(f"w{gate}", fan_in=2 * inputs), (width, inputs)) for gate in _GATES]
         self._u = [self.add_param(Role(f"u{gate}", fan_in=2 * width), (width, width)) for gate in _GATES]
         listed = len(self.context.params.specs_of(self.spec))
+        if listed > 6:
+            note_ignored(self.conf, "bias_term")
         has_bias = listed > 6 or (listed < 6 and self.conf.bias_term)
         self._b = [self.add_channel_param(Role(f"b{gate}", 0), width) for gate in _GATES if has_bias]
+
+    def carried_state(self) -> dict[str, Tensor]:
+        return {"h": self.context.carried(self, self.y.shape)} if self.context.generates else {}
 
     def _stacked(self, plan: Plan, params: Sequence[Param]) -> Tensor:
         stack = Tensor.new((3 * params[0].shape[0], params[0].shape[1]))
@@ -50,12 +56,12 @@ class GRU(Layer):
         return tensor.pieces(0, self.steps)
 
     def compute_feature(self, plan: Plan) -> None:
-        rows, width = self.y.shape
+        rows = self.y.shape[0]
         self._rows = plan.reshape(self.x, (rows, self.x.size // rows))
         self._input_weight, self._state_weight = self._stacked(plan, self._w), self._stacked(plan, self._u)
         from_input = plan.matmul(self._rows, self._input_weight.T)
         biases: list[Term] = [bias.use(plan) for bias in self._b] or [0, 0, 0]
-        carried = self.context.carried(self, (rows // self.steps, width)) if self.context.generates else None
+        carried = self.carried_state().get("h")
         first = self._each_step(self.sources[1].tensor)[0] if self.sources[1:] else carried
         states = self._each_step(self.y)
         self._states = [first, *states]

@@ -9,6 +9,7 @@ from netconf.config.section import Section
 from netconf.plan.tensor import Shape
 
 _UNIFORM = ("kUniform", "kUniformSqrtFanIn", "kUniformSqrtFanInOut", "kXavier")
+_OF_DRAWS = ("mean", "std", "low", "high")
 
 
 def check_initialiser(init: Section, shape: Shape) -> None:
@@ -20,6 +21,8 @@ def check_initialiser(init: Section, shape: Shape) -> None:
         raise init.error(f"expected at most high ({init.high:g}), found {init.low:g}", "low")
     if init.type == "kBilinear" and (len(shape) != 4 or shape[2] != shape[3]):
         raise init.error(f"bilinear values need square kernels (O, C, k, k), found the shape {shape}", "type")
+    if init.type in ("kHe", "kUnitSum", "kBilinear") and (unused := [f for f in init.written() if f in _OF_DRAWS]):
+        raise init.error(f"expected a type that uses it, such as kGaussian or kUniform, found {init.type}", unused[0])
     for field, types in {"fan": ("kXavier", "kMSRA"), "sparse": ("kGaussian",)}.items():
         if init.has(field) and init.type not in types:
             raise init.error(f"expected type: {' or '.join(types)} with it, found {init.type}", field)
@@ -51,8 +54,8 @@ def _random_values(init: Section, shape: Shape, fan_in: int, random: np.random.G
         "kGaussianSqrtFanIn": 1 / shape[-1],
         "kUniformSqrtFanIn": 3 / shape[-1],
         "kUniformSqrtFanInOut": 1 / sum(shape),
-        "kXavier": 3 / stored_fan(init, shape),
-        "kMSRA": 2 / stored_fan(init, shape),
+        "kXavier": 3 / _stored_fan(init, shape),
+        "kMSRA": 2 / _stored_fan(init, shape),
     }
     scale = init.value * math.sqrt(variance.get(init.type, 1))
     values *= spread * scale
@@ -62,7 +65,7 @@ def _random_values(init: Section, shape: Shape, fan_in: int, random: np.random.G
     return values
 
 
-def stored_fan(init: Section, shape: Shape) -> float:
+def _stored_fan(init: Section, shape: Shape) -> float:
     """The n of kXavier and kMSRA."""
     fan_in, fan_out = (math.prod(shape) / size for size in (*shape, 1, 1)[:2])
     return {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}[init.fan]

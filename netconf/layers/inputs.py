@@ -11,13 +11,13 @@ from netconf.data.batches import Batches, RecordOrder
 from netconf.data.formats import names_data, shuffles
 from netconf.data.images.augmentation import AUGMENTING_FIELDS, Augmentation, Augmented, read_augmentation
 from netconf.data.job_data import Form, JobData
-from netconf.data.listing import some_of
-from netconf.data.source import Batch, Checked, RecordNumbers, Source, has_label_images
+from netconf.data.source import Checked, RecordNumbers, Source, has_label_images
 from netconf.data.statistics import read_statistic
 from netconf.data.stored import shape_text
-from netconf.layers.arrays import check_labels
+from netconf.layers.blob import Blob
 from netconf.layers.cropping import Crops
-from netconf.layers.layer import Blob, Context, Layer
+from netconf.layers.layer import Context, Layer
+from netconf.layers.record_checks import RecordChecks
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr, Kind, Term, cast
 from netconf.plan.plan import Plan
@@ -70,7 +70,7 @@ class RecordInput(Entry, ReadsFiles):
     def __init__(self, spec: Section, context: Context) -> None:
         super().__init__(spec, context)
         self._statistics: dict[str, Tensor] = {}
-        self._readers: list[tuple[Layer, int] | None] = []  # who takes the records, and the labels, for classes
+        self._checks = RecordChecks()
 
     @functools.cached_property
     def source(self) -> Source:
@@ -157,9 +157,9 @@ class RecordInput(Entry, ReadsFiles):
     @functools.cached_property
     def augmentation(self) -> Augmentation | None:
         labels = self.outputs[0].labels
-        ignored = getattr(labels.classifier[1], "ignored", ()) if labels and labels.classifier else ()
+        ignored = min(labels.ignored_labels, default=None) if labels else None
         seed, statistics = self.context.job.seed, (self.statistic("mean"), self.statistic("std"))
-        return read_augmentation(self.conf, self.source, seed, self.training, statistics, min(ignored, default=None))
+        return read_augmentation(self.conf, self.source, seed, self.training, statistics, ignored)
 
     @functools.cached_property
     def _resident(self) -> Tensor | None:
@@ -176,7 +176,7 @@ class RecordInput(Entry, ReadsFiles):
         """What batches are drawn from: the records, or only their numbers if the device has them."""
         source = Augmented(self.source, self.augmentation) if self.augmentation else self.source
         if source.streamed:
-            return Checked(source, self._check_batch)
+            return Checked(source, self._checks.check_batch)
         return RecordNumbers(source) if self._resident else source
 
     def compute_feature(self, plan: Plan) -> None:
@@ -215,32 +215,9 @@ class RecordInput(Entry, ReadsFiles):
         if self.spec.store_conf.shape and not names_data(self.conf):
             return  # a pretrained net's input, which can only be fed
         source, output = self.source, self.outputs[0]
-        of_ids = None if {*_STATISTICS} & {*self.conf.written()} else output.classifier
-        self._readers = [of_ids, output.labels.classifier if output.labels else None]
+        is_normalised = any(field in _STATISTICS for field in self.conf.written())
         try:
             source.load()
-            ids = source.read(np.arange(source.count)) if of_ids and not source.streamed else None
-            self._check_class_count()
-            self._check(ids, source.labels, source.name)
+            self._checks.start(source, None if is_normalised else output, output.labels)
         except InputError as error:
             raise InputError(*(str(self.conf.error(problem)) for problem in error.problems)) from None
-
-    def _check_class_count(self) -> None:
-        reader, names = self._readers[1], self.source.class_names or []
-        if reader and self.source.backend == "images" and reader[1] < len(names) and not self.source.label_shape:
-            found = f"{self.source.name} has {len(names)}: {some_of(names)}"
-            raise InputError(f"layer {reader[0].name!r} gets scores for {reader[1]} classes, but {found}")
-
-    def _check(self, records: np.ndarray | None, labels: np.ndarray | None, what: str) -> None:
-        for values, reader in zip((records, labels), self._readers):
-            if reader and values is not None:
-                check_labels(values, reader[1], what, reader[0].name)
-
-    def _check_batch(self, batch: Batch, numbers: np.ndarray) -> None:
-        """A streamed source is read only once, so its labels are checked as they pass."""
-        try:
-            self._check(*batch, self.source.name)
-        except InputError:
-            for i, number in enumerate(numbers):
-                labels = None if batch.labels is None else batch.labels[i : i + 1]
-                self._check(batch.data[i : i + 1], labels, f"{self.source.record_name(number)} of {self.source.name}")

@@ -6,9 +6,10 @@ import math
 import operator
 from collections.abc import Callable
 
-from netconf.layers.axes import chosen_axis, resized
+from netconf.layers.axes import AlongAxis, chosen_axis
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
+from netconf.layers.views import resized
 from netconf.plan.expr import Term
 from netconf.plan.functions import equal, maximum, where
 from netconf.plan.plan import Plan
@@ -28,7 +29,8 @@ class Eltwise(Layer):
         for i, source in enumerate(self.sources):
             if source.shape != self.x.shape:
                 raise self.source_error(f"the shape {self.x.shape} of {self.sources[0].name!r}", i)
-        self.is_sum, self.factors = self.conf.operation == "SUM", self.conf.coeff or [1] * len(self.sources)
+        self.is_sum = self.conf.operation == "SUM"
+        self.factors = self.conf.coeff or [1] * len(self.sources)
         if self.conf.coeff and not self.is_sum:
             raise self.conf.error(f"expected operation: SUM, found {self.conf.operation}", "coeff")
         if len(self.factors) != len(self.sources):
@@ -37,58 +39,45 @@ class Eltwise(Layer):
             )
         self.add_output(self.x.shape)
 
-    def _combined(self, plan: Plan, terms: list[Term]) -> Term:
-        combine = functools.partial(functools.reduce, _COMBINERS[self.conf.operation])
-        while len(terms) > _TERMS_IN_A_FORMULA:
-            terms = [plan.store(combine(terms[:_TERMS_IN_A_FORMULA])), *terms[_TERMS_IN_A_FORMULA:]]
-        return combine(terms)
-
     def compute_feature(self, plan: Plan) -> None:
-        plan.assign(self.y, self._combined(plan, [f * source.tensor for f, source in zip(self.factors, self.sources)]))
+        combine = functools.partial(functools.reduce, _COMBINERS[self.conf.operation])
+        terms: list[Term] = [factor * source.tensor for factor, source in zip(self.factors, self.sources)]
+        while len(terms) > _TERMS_IN_A_FORMULA:
+            terms[:_TERMS_IN_A_FORMULA] = [plan.store(combine(terms[:_TERMS_IN_A_FORMULA]))]
+        plan.assign(self.y, combine(terms))
 
     def compute_gradient(self, plan: Plan) -> None:
         dy, xs = plan.gradient(self.y), [source.tensor for source in self.sources]
-        if self.conf.operation == "MAX":
+        if self.is_sum:
+            for x, factor in zip(xs, self.factors):
+                plan.add_gradient(x, dy if factor == 1 else factor * dy)
+        elif self.conf.operation == "PROD":
+            for x, before, after in zip(xs, _running_products(plan, xs), _running_products(plan, xs[::-1])[::-1]):
+                plan.add_gradient(x, dy * before * after)
+        else:
             unclaimed: Term = dy
             for x in (xs[1], xs[0], *xs[2:]):
                 plan.add_gradient(x, where(equal(x, self.y), unclaimed, 0))
                 unclaimed = plan.store(where(equal(x, self.y), 0, unclaimed))
-            return
-        for i, (x, factor) in enumerate(zip(xs, self.factors)):
-            if self.is_sum:
-                plan.add_gradient(x, dy if factor == 1 else factor * dy)
-            else:
-                plan.add_gradient(x, self._combined(plan, [dy, *xs[:i], *xs[i + 1 :]]))
 
 
-@serves("kConcate")
-class Concate(Layer):
-    conf_field = "concate_conf"
-    source_count = (1, math.inf)
+def _running_products(plan: Plan, factors: list[Tensor]) -> list[Term]:
+    """For each factor, the product of those before it."""
+    products: list[Term] = [1, factors[0]]
+    for factor in factors[1:-1]:
+        products.append(plan.store(products[-1] * factor))
+    return products
 
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.concate_dim <= 0
 
-    def setup(self) -> None:
-        conf, shape = self.conf, self.x.shape
-        if not conf.written():
-            text = "expected concate_conf { concate_dim: 1 } to join channels, or 0 to join batches; found neither"
-            raise self.spec.error(text)
-        if conf.has("num_concates") and conf.num_concates != len(self.sources):
-            raise conf.error(
-                f"expected {len(self.sources)}, the number of sources, found {conf.num_concates}", "num_concates"
-            )
-        dim = self._dim = chosen_axis(self, "concate_dim")
-        for i, source in enumerate(self.sources):
-            if len(source.shape) != len(shape) or resized(source.shape, dim, shape[dim]) != shape:
-                raise self.source_error(f"the shape {shape} of {self.sources[0].name!r}, apart from axis {dim}", i)
-        self.add_output(resized(shape, dim, sum(source.shape[dim] for source in self.sources)))
+class Joining(Layer):
+    """Its output is its sources, one after another along the axis `dim`."""
+
+    dim = 0
 
     def _parts(self, whole: Tensor) -> list[Tensor]:
-        dim = self._dim
-        lengths = [source.shape[dim] for source in self.sources]
-        return [whole.narrow(dim, start, n) for start, n in zip(itertools.accumulate(lengths, initial=0), lengths)]
+        lengths = [source.shape[self.dim] for source in self.sources]
+        starts = itertools.accumulate(lengths, initial=0)
+        return [whole.narrow(self.dim, start, length) for start, length in zip(starts, lengths)]
 
     def compute_feature(self, plan: Plan) -> None:
         for source, part in zip(self.sources, self._parts(self.y)):
@@ -99,19 +88,38 @@ class Concate(Layer):
             plan.add_gradient(source.tensor, part)
 
 
+@serves("kConcate")
+class Concate(Joining, AlongAxis):
+    conf_field = "concate_conf"
+    axis_field = "concate_dim"
+    source_count = (1, math.inf)
+
+    def setup(self) -> None:
+        conf, shape = self.conf, self.x.shape
+        if not conf.written():
+            text = "expected concate_conf { concate_dim: 1 } to join channels, or 0 to join batches; found neither"
+            raise self.spec.error(text)
+        if conf.has("num_concates") and conf.num_concates != len(self.sources):
+            raise conf.error(
+                f"expected {len(self.sources)}, the number of sources, found {conf.num_concates}", "num_concates"
+            )
+        dim = self.dim = chosen_axis(self, "concate_dim")
+        for i, source in enumerate(self.sources):
+            if len(source.shape) != len(shape) or resized(source.shape, dim, shape[dim]) != shape:
+                raise self.source_error(f"the shape {shape} of {self.sources[0].name!r}, apart from axis {dim}", i)
+        self.add_output(resized(shape, dim, sum(source.shape[dim] for source in self.sources)))
+
+
 @serves("kSlice")
-class Slice(Layer):
+class Slice(AlongAxis):
     """Has an output `name[i]` for each part. Wiring gives part i to the i-th layer that reads plain `name`."""
 
     conf_field = "slice_conf"
+    axis_field = "slice_dim"
 
     def default_output_names(self) -> list[str]:
         count = len(self.conf.slice_point) + 1 if self.conf.slice_point else self.conf.num_slices
         return [f"{self.name}[{i}]" for i in range(min(count, _MOST_SLICES))]
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.slice_dim <= 0
 
     def setup(self) -> None:
         dim = chosen_axis(self, "slice_dim")

@@ -3,8 +3,8 @@
 import math
 
 from netconf.config.section import Section
-from netconf.layers.arrays import Classes
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.blob import Blob, Classifier
+from netconf.layers.layer import Layer
 from netconf.plan.expr import TRUE, Expr, Kind, Term, cast
 from netconf.plan.functions import equal, maximum, where
 from netconf.plan.plan import Plan
@@ -28,27 +28,24 @@ def find_labels(layer: Layer, index: int, count: int, unit: str) -> Blob:
 
 
 def expect_labels(blob: Blob, reader: Layer, count: int) -> None:
-    """Has the blob checked as it enters the net: against the fewest classes of any reader, bar the labels ignored."""
-    ignored = frozenset([reader.conf.ignore_label] if ignores_a_label(reader.conf) else [])
-    if blob.classifier:
-        earlier, earlier_count = blob.classifier
-        ignored |= getattr(earlier_count, "ignored", frozenset())
-        if earlier_count <= count:
-            reader, count = earlier, earlier_count
-    classes = Classes(count)
-    classes.ignored = ignored
-    blob.classifier = reader, classes
+    """Has the blob checked against `count` classes, bar any label that the reader ignores."""
+    blob.expect_labels(Classifier(reader, count), {reader.conf.ignore_label} if ignores_a_label(reader.conf) else set())
 
 
 def ignores_a_label(conf: Section) -> bool:
     return "ignore_label" in conf.written()
 
 
+def weighs_samples_unevenly(conf: Section) -> bool:
+    """Whether the result for a batch may be other than the mean of those for its samples."""
+    return ignores_a_label(conf) or "averaging" in conf.written()
+
+
 class Positions:
     """The places that each have a label, less those whose label the settings ignore."""
 
     def __init__(self, plan: Plan, conf: Section, labels: Tensor, sample_shape: Shape) -> None:
-        self._plan, self._conf, self._labels, self._samples = plan, conf, labels, math.prod(sample_shape)
+        self._plan, self._labels, self._samples = plan, labels, math.prod(sample_shape)
         self._ignored = equal(cast(labels, Kind.INDEX), conf.ignore_label) if ignores_a_label(conf) else None
 
     def masked(self, value: Term) -> Expr:

@@ -11,6 +11,7 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
+from netconf.layers.blob import Blob
 from netconf.layers.param import Param, ParamStore, Role
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
@@ -20,33 +21,8 @@ from netconf.plan.tensor import MAX_ELEMENTS, Shape, Tensor
 
 Phase: TypeAlias = Literal["train", "validation", "test"]
 
-
-@dataclass(eq=False)
-class Blob:
-    """A named tensor that passes between layers."""
-
-    name: str
-    tensor: Tensor
-    producer: Layer | None = None
-    labels: Blob | None = None  # a data layer carries them beside its output
-    id_count: int | None = None  # if it is known to hold ids: how many there are
-    original: Blob | None = None  # if it only rearranges another blob's values
-    _classifier: tuple[Layer, int] | None = None
-
-    @property
-    def shape(self) -> Shape:
-        return self.tensor.shape
-
-    @property
-    def classifier(self) -> tuple[Layer, int] | None:
-        """If these are labels or ids: who reads them, and how many classes it has. They are checked as they enter."""
-        return self.original.classifier if self.original else self._classifier
-
-    @classifier.setter
-    def classifier(self, reader: tuple[Layer, int]) -> None:
-        if self.original:
-            self.original.classifier = reader
-        self._classifier = reader
+MAX_AXES = 32  # NumPy allows 64, and some layers split axes
+MAX_STEPS = 10_000  # in time, or of any other loop that is recorded a step at a time
 
 
 class Metric(NamedTuple):
@@ -118,17 +94,11 @@ class Layer:
         self._check_spec(len(sources))
         self.sources, self.outputs, self.params = list(sources), [], []
         self.setup()
-        for field, count in {
-            "outputs": len(self.outputs),
-            "loss_weight": len(self.outputs),
-            "propagate_down": len(sources),
-        }.items():
-            if (found := len(getattr(self.spec, field))) not in (0, count):
-                each = "source" if field == "propagate_down" else "output"
-                raise self.spec.error(f"expected {count}, one for each {each}, found {found}", field)
-        if len(self.spec.param) > len(self.params):
-            text = f"expected at most {len(self.params)} param entries, found {len(self.spec.param)}"
-            raise self.spec.error(text, "param", len(self.params))
+        self._check_against_setup()
+
+    def carried_state(self) -> dict[str, Tensor]:
+        """What it hands from one batch to the next. Checkpoints keep it under these names."""
+        return {}
 
     def copy(self, prefix: str, context: Context | None = None) -> Self:
         """The layer for one time step, with `prefix` before its name and those of its outputs."""
@@ -153,6 +123,17 @@ class Layer:
                 problems.add(self.spec.error(f"does not apply to {self.type}; {instead}", name))
         problems.raise_any()
 
+    def _check_against_setup(self) -> None:
+        spec, counts = self.spec, {"output": len(self.outputs), "source": len(self.sources)}
+        for field, each in {"outputs": "output", "loss_weight": "output", "propagate_down": "source"}.items():
+            if (found := len(getattr(spec, field))) not in (0, counts[each]):
+                raise spec.error(f"expected {counts[each]}, one for each {each}, found {found}", field)
+        if len(spec.param) > len(self.params):
+            text = f"expected at most {len(self.params)} param entries, found {len(spec.param)}"
+            raise spec.error(text, "param", len(self.params))
+        if self.steps > 1 and self.mixes_samples:
+            raise spec.error("expected 0 for the batch axis of an unrolled layer, found a negative axis that means it")
+
     @property
     def mixes_samples(self) -> bool:
         """Whether samples affect each other, so that time steps may not be stacked as one batch."""
@@ -168,9 +149,10 @@ class Layer:
     @property
     def objective(self) -> list[tuple[Tensor, float]]:
         """The tensors whose elements this layer adds to the objective, each with its weight."""
-        if not self.spec.loss_weight:
-            return [(self.loss, 1)] if self.is_loss else []
-        return [(blob.tensor, weight) for blob, weight in zip(self.outputs, self.spec.loss_weight) if weight]
+        if not self.is_loss:
+            return []
+        tensors = [self.loss, *(blob.tensor for blob in self.outputs[1:])]
+        return [(tensor, weight) for tensor, weight in zip(tensors, self.spec.loss_weight or [1]) if weight]
 
     @property
     def output_steps(self) -> int:
@@ -224,9 +206,15 @@ class Layer:
         return MAX_ELEMENTS * (1 if self.portion else self.context.params.workers)
 
     def check_size(self, what: str, shape: Shape, limit: int = MAX_ELEMENTS) -> None:
+        if len(shape) > MAX_AXES:
+            raise self.spec.error(f"{what} has too many axes: expected at most {MAX_AXES}, found {len(shape):,}")
         if (size := math.prod(shape)) > limit:
             found = f"{shape} has {size:,} ({4 * size / 1e9:,.1f} GB of memory)"
             raise self.spec.error(f"{what} is too large: expected at most {limit:,} values, but {found}")
+
+    def check_steps(self, what: str, count: int) -> None:
+        if count > MAX_STEPS:
+            raise self.spec.error(f"expected at most {MAX_STEPS:,} {what}, found {count:,}")
 
     def required(self, field: str) -> int:
         """A setting that has no default."""

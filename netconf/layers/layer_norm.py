@@ -2,10 +2,10 @@
 
 import math
 
+from netconf.layers.axes import mean_over
 from netconf.layers.layer import Layer
 from netconf.layers.param import BIAS, Role
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr, Term, points
 from netconf.plan.functions import sqrt
 from netconf.plan.plan import Plan
 
@@ -26,12 +26,9 @@ class LayerNorm(Layer):
         layout = (1,) * len(self._outer) + shape[dim:]
         self.weight, self.bias = (self.add_param(role, shape[dim:], layout) for role in (Role("weight", 1), BIAS))
 
-    def _mean(self, plan: Plan, value: Term) -> Expr:
-        return plan.sum(value, self._inner) * (1 / points(self._inner))
-
     def compute_feature(self, plan: Plan) -> None:
-        centred = self.x - self._mean(plan, self.x)
-        self._inverse_std = plan.store(1 / sqrt(self._mean(plan, centred * centred) + self.conf.eps))
+        centred = self.x - mean_over(plan, self._inner, self.x)
+        self._inverse_std = plan.store(1 / sqrt(mean_over(plan, self._inner, centred * centred) + self.conf.eps))
         self._normal, self._weight = centred * self._inverse_std, self.weight.use(plan)
         plan.assign(self.y, self._normal * self._weight + self.bias.use(plan))
 
@@ -40,5 +37,5 @@ class LayerNorm(Layer):
         self.weight.add_gradient(plan, plan.sum(dy * normal, self._outer))
         self.bias.add_gradient(plan, plan.sum(dy, self._outer))
         d_normal = dy * self._weight
-        through_moments = self._mean(plan, d_normal) + normal * self._mean(plan, d_normal * normal)
-        plan.add_gradient(self.x, (d_normal - through_moments) * self._inverse_std)
+        mean, moment = (mean_over(plan, self._inner, each) for each in (d_normal, d_normal * normal))
+        plan.add_gradient(self.x, (d_normal - (mean + normal * moment)) * self._inverse_std)

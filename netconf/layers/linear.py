@@ -2,7 +2,7 @@
 
 import math
 
-from netconf.layers.layer import Layer
+from netconf.layers.axes import AlongAxis
 from netconf.layers.param import BIAS, Param, Role
 from netconf.layers.param_part import ParamPart
 from netconf.layers.registry import serves
@@ -14,7 +14,7 @@ from netconf.plan.team import Portion
 from netconf.plan.tensor import Shape, Tensor
 
 
-class Linear(Layer):
+class Linear(AlongAxis):
     """A subclass gives the product and its two gradients, for tensors with one batch axis."""
 
     needs_alignment = False  # whether a part of the weight is copied to a buffer of its own, as cuDNN wants
@@ -27,10 +27,6 @@ class Linear(Layer):
 
     def weight_gradient(self, plan: Plan, x: Tensor, dy: Tensor) -> Tensor:
         raise NotImplementedError
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis == 0
 
     @property
     def can_split_outputs(self) -> bool:

@@ -80,10 +80,7 @@ class BatchReindex(Layer):
     """y[n] = x[index[n]], for the sources x and index."""
 
     source_count = (2, 2)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True
+    mixes_samples = True
 
     def setup(self) -> None:
         self.expect_rank(1, math.inf, "(N, ...)")

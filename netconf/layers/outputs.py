@@ -6,6 +6,7 @@ import functools
 import io
 import math
 import re
+import stat
 import struct
 import weakref
 from collections.abc import Iterator
@@ -87,37 +88,28 @@ class FileOutput(Output):
         self._path = expand_home(self.conf.path)
         if self.conf.has("backend") and self.conf.backend not in self.backends:
             raise self.conf.error(f"expected {self.backends[0]!r}, found {self.conf.backend!r}", "backend")
-        for field in set(self.conf.written()) - {"path", "backend"}:
-            raise self.conf.error(f"does not apply to {self.type}", field)
+        for field in self.conf.written():
+            if field not in ("path", "backend"):
+                raise self.conf.error(f"does not apply to {self.type}", field)
+        self._check_replaceable()
+
+    def _check_replaceable(self) -> None:
         try:
+            if not stat.S_ISREG(self._path.stat().st_mode):  # reading a pipe or a terminal would wait for ever
+                raise self.conf.error(f"cannot write {quote(self.conf.path)}: it is not a plain file", "path")
             with self._path.open("rb") as file:
                 start = file.read(_START_BYTES)
         except FileNotFoundError:
             return
         except (OSError, ValueError) as error:
-            raise self.conf.error(
-                f"cannot write {quote(self.conf.path)}: {getattr(error, 'strerror', error)}", "path"
-            ) from None
-        if any(self._path.samefile(path) for path in self._files_read()):
+            reason = getattr(error, "strerror", error)
+            raise self.conf.error(f"cannot write {quote(self.conf.path)}: {reason}", "path") from None
+        if any(self._path.samefile(path) for path in _files_read(self.context.job)):
             raise self.conf.error(f"expected a file to write, found {self.conf.path!r}, which the job reads", "path")
         if start and not re.match(self._first_bytes, start):
             raise self.conf.error(
                 f"expected a new file or an earlier output, found other content in {self.conf.path!r}", "path"
             )
-
-    def _files_read(self) -> Iterator[Path]:
-        job = self.context.job
-        confs = [
-            getattr(s, f)
-            for s in job.neuralnet.layer
-            if "Output" not in s.type
-            for f in s.written()
-            if f.endswith("_conf")
-        ]
-        fields = [(conf, f, 0) for conf in confs for f in conf.written() if f.endswith(("path", "file"))]
-        for conf, field, i in [*fields, *((job, "checkpoint_path", i) for i in range(len(job.checkpoint_path)))]:
-            with contextlib.suppress(InputError):
-                yield conf.find_file(field, i)
 
     def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
         try:
@@ -126,6 +118,16 @@ class FileOutput(Output):
         except OSError as error:
             raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror or error}") from None
         _begun.setdefault(self.context.job, set()).add(self._path)
+
+
+def _files_read(job: Section) -> Iterator[Path]:
+    readers = [spec for spec in job.neuralnet.layer if "Output" not in spec.type]
+    confs = [getattr(spec, name) for spec in readers for name in spec.written() if name.endswith("_conf")]
+    places = [(conf, field, 0) for conf in confs for field in conf.written() if field.endswith(("path", "file"))]
+    places += [(job, "checkpoint_path", i) for i in range(len(job.checkpoint_path))]
+    for conf, field, i in places:
+        with contextlib.suppress(InputError):
+            yield conf.find_file(field, i)
 
 
 @serves("kCSVOutput")

@@ -15,6 +15,7 @@ from netconf.config.errors import InputError, suggest
 from netconf.config.section import Section
 from netconf.layers.arrays import as_numbers
 from netconf.layers.initialisers import check_initialiser, initial_values
+from netconf.layers.views import add_reshaped_gradient
 from netconf.locks import Lock
 from netconf.plan.expr import Term
 from netconf.plan.plan import Plan
@@ -58,16 +59,7 @@ class Param:
     @property
     def owner(self) -> Param:
         """The parameter that holds the values: this one, unless it has `share_from`."""
-        param = self.store.by_name[self.name]
-        for _ in self.store.by_name:
-            if not param.spec.has("share_from"):
-                return param
-            name = param.spec.share_from.removeprefix("0#")  # SINGA's name for the first unrolled copy
-            if name not in self.store.by_name:
-                others = self.store.by_name.keys() - {param.name}
-                raise param.spec.error(f"no parameter is named {name!r}{suggest(name, sorted(others))}", "share_from")
-            param = self.store.by_name[name]
-        raise self.spec.error("the parameters share from each other in a circle; one must own the values", "share_from")
+        return self.store.owner_of(self.name)
 
     @property
     def tensor(self) -> Tensor:
@@ -83,10 +75,7 @@ class Param:
         return plan.reshape(self.tensor, self.layout)
 
     def add_gradient(self, plan: Plan, value: Term) -> None:
-        if self.layout != self.tensor.shape:
-            plan.assign(own := Tensor.new(self.layout), value)
-            value = plan.reshape(own, self.tensor.shape)
-        plan.add_gradient(self.tensor, value)
+        add_reshaped_gradient(plan, self.tensor, self.layout, value)
 
     @property
     def value(self) -> np.ndarray:
@@ -119,6 +108,7 @@ class ParamStore:
     def __init__(self, backend: Backend, seed: int, training_layers: Mapping[str, Section]) -> None:
         self.backend, self.seed, self._training_layers = backend, seed, training_layers
         self.by_name: dict[str, Param] = {}
+        self._owners: dict[str, Param] = {}
         self.workers = 1  # that share each batch
         self.last_gradients: tuple[Memory, Mapping[Param, Tensor]] = backend, {}
         self.lock = Lock()  # held by whoever uses the parameters, or the layers that record with them
@@ -128,6 +118,21 @@ class ParamStore:
 
     def specs_of(self, layer: Section) -> list[Section]:
         return self._training_layers.get(layer.name, layer).param
+
+    def owner_of(self, name: str) -> Param:
+        sharers, param = {name}, self.by_name[name]
+        while param.name not in self._owners and param.spec.has("share_from"):
+            wanted = param.spec.share_from.removeprefix("0#")  # SINGA's name for the first unrolled copy
+            if wanted not in self.by_name:
+                hint = suggest(wanted, sorted(self.by_name.keys() - {param.name}))
+                raise param.spec.error(f"no parameter is named {wanted!r}{hint}", "share_from")
+            if wanted in sharers:
+                text = "the parameters share from each other in a circle; one must own the values"
+                raise self.by_name[name].spec.error(text, "share_from")
+            sharers.add(wanted)
+            param = self.by_name[wanted]
+        self._owners |= dict.fromkeys(sharers, self._owners.get(param.name, param))
+        return self._owners[name]
 
     def declare(self, layer: Section, position: int, role: Role, shape: Shape, layout: Shape) -> Param:
         """The same parameter each time that a layer of this name asks, in whichever phase."""
@@ -150,11 +155,8 @@ class ParamStore:
 
 
 def check_sharing(param: Param) -> None:
+    found = f"{param.owner.name!r} has shape {param.owner.shape}"
     if param.spec.share_same_shape and param.shape != param.owner.shape:
-        text = f"expected the shape {param.shape}, but {param.owner.name!r} has shape {param.owner.shape}"
-        raise param.spec.error(text, "share_from")
+        raise param.spec.error(f"expected the shape {param.shape}, but {found}", "share_from")
     if math.prod(param.shape) != math.prod(param.owner.shape):
-        text = (
-            f"expected as many values as in shape {param.shape}, but {param.owner.name!r} has shape {param.owner.shape}"
-        )
-        raise param.spec.error(text, "share_from")
+        raise param.spec.error(f"expected as many values as in shape {param.shape}, but {found}", "share_from")

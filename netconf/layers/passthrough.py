@@ -44,6 +44,7 @@ class Parameter(Layer):
 
     conf_field = "parameter_conf"
     source_count = (0, 0)
+    mixes_samples = True  # each time step gets the whole array
 
     def setup(self) -> None:
         self.add_output(self.conf.shape)

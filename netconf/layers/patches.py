@@ -2,9 +2,10 @@
 
 import math
 
-from netconf.layers.layer import Layer
+from netconf.layers.axes import AlongAxis
 from netconf.layers.registry import serves
-from netconf.layers.windows import count_windows, read_window, split_at_channels, unflattened
+from netconf.layers.views import unflattened
+from netconf.layers.windows import count_windows, read_window, split_at_channels
 from netconf.plan.expr import TRUE
 from netconf.plan.functions import equal, sum_over, where
 from netconf.plan.plan import Plan
@@ -12,14 +13,10 @@ from netconf.plan.tensor import Tensor
 
 
 @serves("kIm2col")
-class Im2col(Layer):
+class Im2col(AlongAxis):
     """The values under each window of a convolution, as (N, C · kernel size, ...), the channel slowest."""
 
     conf_field = "convolution_conf"
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis == 0
 
     def setup(self) -> None:
         self._batch, sample = split_at_channels(self)

@@ -5,7 +5,8 @@ import math
 from netconf.layers.layer import Layer
 from netconf.layers.pools import AveragePool, DrawnPool, MaxPool, Pool, PowerPool, WeightedPool
 from netconf.layers.registry import serves
-from netconf.layers.windows import count_windows, expect_spatial_source, read_window, unflattened, whole_window
+from netconf.layers.views import unflattened
+from netconf.layers.windows import count_windows, expect_spatial_source, read_window, whole_window
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
 from netconf.plan.window import Window

@@ -7,6 +7,7 @@ import numpy as np
 from netconf.data.fields import blame
 from netconf.data.readers.mean_image import read_mean_image
 from netconf.layers.cropping import Crops
+from netconf.layers.ignored import note_ignored
 from netconf.layers.inputs import ReadsFiles
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
@@ -22,6 +23,8 @@ class ImagePreprocess(Layer):
 
     def setup(self) -> None:
         shape, side = self.x.shape, self.conf.cropsize
+        if self.type == "kImagePreprocess":
+            note_ignored(self.conf, "meanfile")
         if side or self.conf.mirror:
             self.expect_rank(4, 4, "(N, C, H, W)")
         if side and side > min(shape[2:]):

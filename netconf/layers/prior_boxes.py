@@ -7,7 +7,8 @@ import numpy as np
 
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
-from netconf.layers.windows import per_axis, unflattened
+from netconf.layers.views import unflattened
+from netconf.layers.windows import per_axis
 from netconf.plan.functions import equal, maximum, minimum, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
@@ -19,10 +20,7 @@ class PriorBox(Layer):
 
     conf_field = "priorbox_conf"
     source_count = (1, 2)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True  # one output serves the whole batch
+    mixes_samples = True  # one output serves the whole batch
 
     def setup(self) -> None:
         self.expect_rank(4, 4, "(N, C, H, W)")

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from netconf.layers.axes import resized
-from netconf.layers.classification import OverClasses
 from netconf.layers.registry import serves
+from netconf.layers.scores import OverClasses
+from netconf.layers.views import resized
 from netconf.plan.expr import TRUE, Expr, Kind, cast
 from netconf.plan.functions import equal, max_over, where
 from netconf.plan.plan import Plan
@@ -18,6 +18,7 @@ class Ranking(OverClasses):
     def setup(self) -> None:
         super().setup()
         self.check_topk()
+        self.check_steps("ranks in topk", self.conf.topk)
         self.ranked_shape = resized(self.shape, self.dim, self.conf.topk)
 
     def best(self, plan: Plan) -> Iterator[tuple[Expr, Expr]]:

@@ -2,6 +2,7 @@
 
 import math
 
+from netconf.layers.ignored import note_ignored
 from netconf.layers.layer import Layer
 from netconf.layers.param import BIAS, Role
 from netconf.layers.registry import serves
@@ -15,6 +16,7 @@ class RBMLayer(Layer):
     conf_field = "rbm_conf"
 
     def add_weight(self, visible: int) -> None:
+        note_ignored(self.conf, "bias_term")
         # Hinton's small first weights, with a deviation of 0.01.
         self.weight = self.add_param(Role("weight", fan_in=20_000), (self.required("hdim"), visible))
 

@@ -5,46 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.blob import Blob
+from netconf.layers.cells import Cell, LSTMCell
+from netconf.layers.layer import Layer
 from netconf.layers.param import Param, Role
 from netconf.layers.registry import serves
 from netconf.plan.expr import Expr, Term, axis
-from netconf.plan.functions import sigmoid, sum_over, tanh, window_axes
+from netconf.plan.functions import sum_over, tanh, window_axes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
-
-
-class Cell:
-    """One time step of a plain recurrent layer. A state is h, and then whatever else the cell remembers."""
-
-    gate_count: ClassVar[int] = 1
-    state_names: ClassVar[str] = "h"
-
-    def __init__(self, plan: Plan, inputs: Sequence[Term], memory: Sequence[Term], keep: Term) -> None:
-        self.state: list[Expr] = [plan.store(tanh(inputs[0]))]
-
-    def gradients(self, d_state: Sequence[Term]) -> list[Expr]:
-        """Those of the inputs, and then of the memory."""
-        return [(1 - self.state[0] * self.state[0]) * d_state[0]]
-
-
-class LSTMCell(Cell):
-    """Hochreiter and Schmidhuber (1997), with a forget gate and without peepholes."""
-
-    gate_count, state_names = 4, "hc"
-
-    def __init__(self, plan: Plan, inputs: Sequence[Term], memory: Sequence[Term], keep: Term) -> None:
-        i, f, o, g = self._gates = [plan.store(each) for each in (*map(sigmoid, inputs[:3]), tanh(inputs[3]))]
-        self._before, self._keep = memory[0], keep
-        c = plan.store(f * keep * memory[0] + i * g)
-        self.state = [o * tanh(c), c]
-
-    def gradients(self, d_state: Sequence[Term]) -> list[Expr]:
-        (i, f, o, g), (dh, dc), squashed = self._gates, d_state, tanh(self.state[1])
-        dc = o * (1 - squashed * squashed) * dh + dc
-        d_before = dc * f * self._keep
-        d_gates = dc * g * i * (1 - i), d_before * self._before * (1 - f), squashed * dh * o * (1 - o)
-        return [*d_gates, dc * i * (1 - g * g), d_before]
 
 
 class Recurrent(Layer):
@@ -52,10 +21,7 @@ class Recurrent(Layer):
 
     conf_field = "recurrent_conf"
     cell: ClassVar[type[Cell]]
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True
+    mixes_samples = True
 
     @property
     def _exposed(self) -> str:
@@ -72,6 +38,7 @@ class Recurrent(Layer):
     def setup(self) -> None:
         self.expect_rank(2, math.inf, "(T, B, ...)")
         (self._length, self._batch, *sample), self._width = self.x.shape, self.required("num_output")
+        self.check_steps("time steps", self._length)
         state_shape, first_state = (1, self._batch, self._width), len(self.sources) - len(self._exposed)
         self._static = self.sources[2].tensor if first_state == 3 else None
         self._given = [source.tensor for source in self.sources[first_state:]]
@@ -86,10 +53,8 @@ class Recurrent(Layer):
             self.add_output(shape)
 
         gates = self.cell.gate_count * self._width
-        self._wx, self._b = (
-            self._add_matrix("wx", gates, math.prod(sample)),
-            self.add_channel_param(Role("b", 0), gates),
-        )
+        self._wx = self._add_matrix("wx", gates, math.prod(sample))
+        self._b = self.add_channel_param(Role("b", 0), gates)
         self._wz = self._add_matrix("wz", gates, math.prod(self._static.shape[1:])) if self._static else None
         self._wh = self._add_matrix("wh", gates, self._width)
 
@@ -114,6 +79,9 @@ class Recurrent(Layer):
         count = len(self.cell.state_names)
         parts = self.context.carried(self, (2 * count * self._batch, self._width)).pieces(0, 2 * count)
         return parts[:count], parts[count:]
+
+    def carried_state(self) -> dict[str, Tensor]:
+        return {} if self._exposed else dict(zip(self.cell.state_names, self._carried()[1]))
 
     def _first_state(self, plan: Plan) -> list[Tensor]:
         if self._exposed:
@@ -145,8 +113,10 @@ class Recurrent(Layer):
         self._cells = []
         for step, (given, kept, h) in enumerate(zip(*map(self._each_step, (from_input, self._kept, hidden)))):
             plan.assign(kept, self._keep(step) * state[0])
-            terms = zip(*(each.pieces(1, gates) for each in (given, steady, plan.matmul(kept, wh.T))))
-            self._cells.append(cell := self.cell(plan, [a + b + c for a, b, c in terms], state[1:], self._keep(step)))
+            terms = (each.pieces(1, gates) for each in (given, steady, plan.matmul(kept, wh.T)))
+            gate_inputs = [a + b + c for a, b, c in zip(*terms)]
+            cell = self.cell(plan, gate_inputs, state[1:], self._keep(step))
+            self._cells.append(cell)
             plan.assign(h, cell.state[0])
             state = [h, *cell.state[1:]]
         self._give_last_state(plan, state)
@@ -220,10 +190,7 @@ class LSTMUnit(Layer):
     """One step of kLSTM: from c (1, B, H), the gates' inputs u (1, B, 4H) and the flags (1, B), the new c and h."""
 
     source_count = (3, 3)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True
+    mixes_samples = True
 
     def default_output_names(self) -> list[str]:
         return [self.name, f"{self.name}[1]"]

@@ -3,22 +3,17 @@
 import math
 
 from netconf.layers.activations import sign
-from netconf.layers.axes import chosen_axis
-from netconf.layers.layer import Layer
+from netconf.layers.axes import AlongAxis, chosen_axis
 from netconf.layers.registry import serves
 from netconf.plan.functions import absolute
 from netconf.plan.plan import Plan
 
 
 @serves("kReduction")
-class Reduction(Layer):
+class Reduction(AlongAxis):
     """The sum, absolute sum, squared sum or mean over all axes from `axis` on."""
 
     conf_field = "reduction_conf"
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis <= 0
 
     def setup(self) -> None:
         dim, shape = chosen_axis(self), self.x.shape

@@ -60,10 +60,7 @@ class ROIPooling(Layer):
 
     conf_field = "roipooling_conf"
     source_count = (2, 2)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return True
+    mixes_samples = True
 
     def setup(self) -> None:
         self.expect_rank(4, 4, "(N, C, H, W)")
@@ -117,6 +114,7 @@ class ROIPooling(Layer):
 
     def compute_gradient(self, plan: Plan) -> None:
         """The regions take turns. Of the bins that share a winner, the first brings the total for all."""
+        self.check_steps("regions in a backward pass", self.y.shape[0])
         (region, c, *place), dy, grid = self.y.axes, plan.gradient(self.y), self.y.shape[2:]
         bins, places, own = window_axes(grid), self.x.size // c.size, flat_index(place, grid)
         alike = equal(self._winners[region, c, *bins], self._winners)

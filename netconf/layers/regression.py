@@ -2,10 +2,11 @@
 
 import math
 
-from netconf.layers.axes import add_reshaped_gradient
+from netconf.layers.blob import Blob
 from netconf.layers.labels import find_labels
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
+from netconf.layers.views import add_reshaped_gradient
 from netconf.plan.expr import Kind, cast
 from netconf.plan.functions import equal, maximum, sqrt, where
 from netconf.plan.plan import Plan

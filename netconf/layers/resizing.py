@@ -2,6 +2,7 @@
 
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
+from netconf.layers.views import resized
 from netconf.layers.windows import expect_spatial_source, per_axis
 from netconf.plan.expr import Expr, Kind, Term, cast
 from netconf.plan.functions import absolute, clamped, maximum, sum_over, window_axes
@@ -42,21 +43,17 @@ class Interp(Layer):
     def compute_feature(self, plan: Plan) -> None:
         tensor = self._cropped
         for dim in range(2, self.x.rank):
-            resized = self.y if dim == self.x.rank - 1 else _with_size(tensor, dim, self.y.shape[dim])
-            plan.assign(resized, _interpolated(tensor, resized.axes, dim))
-            tensor = resized
+            after = self.y if dim == self.x.rank - 1 else Tensor.new(resized(tensor.shape, dim, self.y.shape[dim]))
+            plan.assign(after, _interpolated(tensor, after.axes, dim))
+            tensor = after
 
     def compute_gradient(self, plan: Plan) -> None:
         gradient = plan.gradient(self.y)
         for dim in reversed(range(2, self.x.rank)):
-            before = _with_size(gradient, dim, self._cropped.shape[dim])
+            before = Tensor.new(resized(gradient.shape, dim, self._cropped.shape[dim]))
             plan.assign(before, _gathered(gradient, before.axes, dim))
             gradient = before
         plan.add_gradient(self._cropped, gradient)
-
-
-def _with_size(tensor: Tensor, dim: int, size: int) -> Tensor:
-    return Tensor.new((*tensor.shape[:dim], size, *tensor.shape[dim + 1 :]))
 
 
 def _replaced(axes: tuple[Expr, ...], dim: int, index: Term) -> tuple[Term, ...]:

@@ -2,10 +2,10 @@
 
 import math
 
+from netconf.layers.axes import mean_over
 from netconf.layers.layer import Layer
 from netconf.layers.param import Role
 from netconf.layers.registry import serves
-from netconf.plan.expr import Expr, Term, points
 from netconf.plan.functions import equal, sqrt, where
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Tensor
@@ -22,25 +22,22 @@ class MeanVarianceNorm(Layer):
         self.add_output(self.x.shape + (1,) * (self.conf.min_axes - self.x.rank))
         self._inner = self.x.axes[1 if self.conf.across_channels else 2 :]
 
-    def _mean(self, plan: Plan, value: Term) -> Expr:
-        return plan.sum(value, self._inner) * (1 / points(self._inner))
-
     def _unpadded(self, tensor: Tensor) -> Tensor:
         return tensor.recast(self.x.shape)
 
     def compute_feature(self, plan: Plan) -> None:
-        y = self._centred = self.x - self._mean(plan, self.x)
+        y = self._centred = self.x - mean_over(plan, self._inner, self.x)
         if self.conf.normalize_variance:
-            self._std = plan.store(sqrt(self._mean(plan, y * y)))
+            self._std = plan.store(sqrt(mean_over(plan, self._inner, y * y)))
             self._gain = plan.store(1 / (self._std + self.conf.eps))
             y *= self._gain
         plan.assign(self._unpadded(self.y), y)
 
     def compute_gradient(self, plan: Plan) -> None:
         dy = self._unpadded(plan.gradient(self.y))
-        dx = dy - self._mean(plan, dy)
+        dx = dy - mean_over(plan, self._inner, dy)
         if self.conf.normalize_variance:
-            moment = self._mean(plan, dy * self._centred)
+            moment = mean_over(plan, self._inner, dy * self._centred)
             slope = plan.store(where(equal(self._std, 0), 0, moment * self._gain / self._std))
             dx = (dx - self._centred * slope) * self._gain
         plan.add_gradient(self.x, dx)

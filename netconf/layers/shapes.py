@@ -2,9 +2,10 @@
 
 import math
 
-from netconf.layers.axes import chosen_axis, resized
+from netconf.layers.axes import AlongAxis, chosen_axis
 from netconf.layers.layer import Layer
 from netconf.layers.registry import serves
+from netconf.layers.views import resized
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 
@@ -129,15 +130,11 @@ class Permute(Rearrangement):
 
 
 @serves("kCrop")
-class Crop(Rearrangement):
+class Crop(Rearrangement, AlongAxis):
     """The part of the first source that has the sizes of the second."""
 
     conf_field = "crop_conf"
     source_count = (2, 2)
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis <= 0
 
     def source_view(self) -> Tensor:
         part, sizes, dims = self.x, self.sources[1].shape, range(chosen_axis(self), self.x.rank)
@@ -173,14 +170,10 @@ class ShuffleChannel(Rearrangement):
 
 
 @serves("kTile")
-class Tile(Layer):
+class Tile(AlongAxis):
     """`tiles` copies of its source, joined along one axis."""
 
     conf_field = "tile_conf"
-
-    @property
-    def mixes_samples(self) -> bool:
-        return self.conf.axis <= 0
 
     def setup(self) -> None:
         self.dim, self.tiles = chosen_axis(self), self.required("tiles")

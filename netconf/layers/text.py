@@ -10,6 +10,7 @@ from netconf.data.text import TextSource, open_text
 from netconf.layers.inputs import RecordInput
 from netconf.layers.layer import Inserted, Layer
 from netconf.layers.registry import serves
+from netconf.layers.singa_inputs import Label
 from netconf.plan.expr import Kind, cast
 from netconf.plan.functions import where
 from netconf.plan.plan import Plan
@@ -58,7 +59,7 @@ class CharRNN(RecordInput):
 
     def load(self) -> None:
         size, labels = len(self.source.vocabulary), self.outputs[0].labels
-        if labels and labels.classifier and labels.classifier[1] < size:
+        if labels and labels.classifier and labels.classifier.classes < size:
             reader, classes = labels.classifier
             raise reader.spec.error(
                 f"expected a score for each of the {size} characters of {self.name!r}, found {classes}"
@@ -66,15 +67,8 @@ class CharRNN(RecordInput):
 
 
 @serves("kRNNLabel")
-class RNNLabel(Layer):
-    """Passes on the labels that its source carries."""
-
-    label_source = 0
-
-    def setup(self) -> None:
-        if not (labels := self.sources[0].labels):
-            raise self.spec.error(f"expected a source with labels, such as kCharRNN, found {self.sources[0].name!r}")
-        self.add_output(labels.tensor).labels = labels
+class RNNLabel(Label):
+    """The labels of a kCharRNN layer: the id that follows each."""
 
 
 @serves("kRNNDummy")
@@ -92,6 +86,9 @@ class RNNDummy(Layer):
         output = self.add_output(conf.shape)
         output.id_count = math.ceil(conf.high) if conf.integer and conf.high > 0 else None
         self.previous, self.started = self.context.carried(self, self.y.shape), self.context.carried(self, ())
+
+    def carried_state(self) -> dict[str, Tensor]:
+        return {"previous": self.previous, "started": self.started}
 
     def compute_feature(self, plan: Plan) -> None:
         noise = self.conf.low + (self.conf.high - self.conf.low) * self.random.uniform(self.y)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from netconf.layers.layer import Blob, Inserted, Layer
+from netconf.layers.blob import Blob
+from netconf.layers.joins import Joining
+from netconf.layers.layer import Inserted, Layer
 from netconf.plan.functions import sum_over
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
@@ -44,7 +46,7 @@ class Retime(Inserted):
             plan.add_gradient(x.narrow(0, first, end - first), dy.narrow(0, first - self.start, end - first))
 
 
-class Stack(Inserted):
+class Stack(Inserted, Joining):
     """Joins the outputs of a layer's copies, one for each time step."""
 
     def setup(self) -> None:
@@ -52,17 +54,6 @@ class Stack(Inserted):
             if source.shape != self.x.shape or not self.x.rank:
                 raise self.source_error(f"the same shape, {self.x.shape}, with a batch axis, at each time step", i)
         self.add_output((len(self.sources) * self.x.shape[0], *self.x.shape[1:]))
-
-    def _parts(self, whole: Tensor) -> list[Tensor]:
-        return [whole.narrow(0, i * self.x.shape[0], self.x.shape[0]) for i in range(len(self.sources))]
-
-    def compute_feature(self, plan: Plan) -> None:
-        for source, part in zip(self.sources, self._parts(self.y)):
-            plan.assign(part, source.tensor)
-
-    def compute_gradient(self, plan: Plan) -> None:
-        for source, part in zip(self.sources, self._parts(plan.gradient(self.y))):
-            plan.add_gradient(source.tensor, part)
 
 
 class Zeros(Inserted):

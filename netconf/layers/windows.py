@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from netconf.layers.layer import Layer
-from netconf.plan.tensor import Shape, Tensor
+from netconf.plan.tensor import Shape
 from netconf.plan.window import Window
 
 _SPATIAL_SHAPES = "(N, C, W), (N, C, H, W) or (N, C, D, H, W)"
@@ -83,10 +83,3 @@ def count_windows(layer: Layer, window: Window, convention: str = "VALID") -> Sh
         found = f"{layer.sources[0].name!r} has shape {layer.x.shape} and the padding is {window.pad}"
         raise layer.conf.error(f"expected a source that the window {window.reach} fits in, but {found}", "kernel")
     return tuple(counts)
-
-
-def unflattened(tensor: Tensor, dim: int, shape: Shape) -> Tensor:
-    """A view in which axis `dim` is the axes of `shape`, in row-major order."""
-    for offset, size in enumerate(shape[:-1]):
-        tensor = tensor.split(dim + offset, size)
-    return tensor

@@ -9,13 +9,14 @@ from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, Problems
 from netconf.config.section import Section
 from netconf.data.job_data import JobData, Learnt
+from netconf.layers.blob import Blob
 from netconf.layers.dynamic import DataShaped
 from netconf.layers.inputs import Entry, ReadsFiles, RecordInput
-from netconf.layers.layer import Blob, Context, Layer, Phase
+from netconf.layers.layer import Context, Layer, Phase
 from netconf.layers.outputs import TextOutput
 from netconf.layers.param import Param, ParamStore, check_sharing
-from netconf.layers.rbm import Hidden, RBMLayer
-from netconf.layers.regression import SquaredError
+from netconf.layers.rbm import RBMLayer
+from netconf.net.loss_checks import check_algorithm, check_targets
 from netconf.net.wiring import generates, layers_in, wire
 from netconf.plan.ops import Origin
 from netconf.plan.plan import Plan
@@ -49,15 +50,7 @@ class Graph:
                 check_sharing(param)
         problems.raise_any()
         if phase == "train":
-            self._check_algorithm()
-
-    def _check_algorithm(self) -> None:
-        algorithm, losses = self.job.train_one_batch, [layer for layer in self.layers if layer.is_loss]
-        for layer in losses:
-            if isinstance(layer, Hidden) and algorithm.alg != "kCD" and self.job.has("updater"):
-                raise layer.spec.error(f"an RBM needs train_one_batch {{ alg: kCD }}, found {algorithm.alg}")
-            if not isinstance(layer, Hidden) and algorithm.alg == "kCD":
-                raise algorithm.error(f"kCD trains only RBMs, but {layer.name!r} is a {layer.type}; write kBP", "alg")
+            check_algorithm(job, self.layers)
 
     @property
     def params(self) -> dict[str, Param]:
@@ -89,17 +82,9 @@ class Graph:
             with problems.collect():
                 if not isinstance(entry, RecordInput):
                     raise entry.spec.error("expected a data layer such as kRecordInput; only Python can feed kInput")
-                self._check_targets(entry)
+                check_targets(entry, self.layers)
                 entry.load()
         problems.raise_any()
-
-    def _check_targets(self, entry: RecordInput) -> None:
-        """A table's classes are numbered by their names, so the distance between two means nothing."""
-        if entry.source.backend == "csv" and entry.source.class_names:
-            for loss in (each for each in self.layers if isinstance(each, SquaredError)):
-                if loss.target is entry.outputs[0].labels:
-                    text = f"layer {loss.name!r} expects values, but the labels are read as classes"
-                    raise entry.conf.error(f"{text}; write table {{ labels: VALUES }}")
 
     def restart(self) -> None:
         """Forgets what the layers carry from one pass to the next."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netconf.data.batches import Batch
+from netconf.layers.blob import Blob
 from netconf.layers.dynamic import DataShaped
-from netconf.layers.layer import Blob, Layer, Metric
+from netconf.layers.layer import Layer, Metric
 from netconf.layers.outputs import Output
 from netconf.net.graph import Graph
 from netconf.net.passes import Pass
@@ -49,7 +50,7 @@ def named_metrics(plan: Plan, graph: Graph) -> dict[str, Metric]:
     found += [(layer.name, kind, metric) for layer in layers for kind, metric in layer.metrics.items()]
     reporters = Counter(kind for _, kind, _ in found)
     for name, kind, metric in sorted(found, key=lambda each: each[0] != each[1]):
-        named.setdefault(kind, metric)
+        named.setdefault(kind, metric)  # from a layer that is named after the kind, or else from the first
         if reporters[kind] > 1:
             named[f"{name}/{kind}"] = metric
     return named

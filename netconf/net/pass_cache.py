@@ -1,5 +1,6 @@
 """Keeping compiled passes for the input shapes that come again, without keeping an arena for each shape ever seen."""
 
+import gc
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -23,12 +24,17 @@ class PassCache(Generic[_Pass]):
 
     def __call__(self, *arguments: Hashable) -> _Pass:
         if (found := self._passes.pop(arguments, None)) is None:
-            while self._is_full():
-                del self._passes[next(iter(self._passes))]
+            self._make_room()
             found = self._make(*arguments)
         self._passes[arguments] = found
         return found
 
-    def _is_full(self) -> bool:
-        kept = self._passes.values()
-        return len(kept) >= MOST_PASSES or (len(kept) > 1 and sum(each.nbytes for each in kept) > MOST_SPARE_BYTES)
+    def _make_room(self) -> None:
+        if len(self._passes) == MOST_PASSES:
+            self._drop_oldest()
+        while len(self._passes) > 1 and sum(each.nbytes for each in self._passes.values()) > MOST_SPARE_BYTES:
+            self._drop_oldest()
+            gc.collect()  # a program refers to itself, and the collector counts objects, not bytes
+
+    def _drop_oldest(self) -> None:
+        del self._passes[next(iter(self._passes))]

@@ -9,10 +9,11 @@ import numpy as np
 from netconf.backends.backend import OutOfMemory, Program
 from netconf.config.errors import InputError, suggest
 from netconf.data.batches import Batch
-from netconf.layers.arrays import as_numbers, check_labels
+from netconf.layers.arrays import as_numbers
+from netconf.layers.blob import Blob
 from netconf.layers.dynamic import DataShaped, ShapesChanged
 from netconf.layers.inputs import RecordInput
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.layer import Layer
 from netconf.net.graph import Graph
 from netconf.plan.memory import arena_bytes
 from netconf.plan.ops import Origin
@@ -65,25 +66,30 @@ class Pass:
         self.graph, self.layers, self.plan = graph, layers, Plan(updates_state=updates_state)
         self.readers = [layer for layer in layers if isinstance(layer, RecordInput) and layer.name not in fed]
         self._inlets: dict[str, tuple[Tensor, Blob]] = {}
+        self._written: dict[Tensor, Any] = {}
         for layer in layers:
             for output in layer.outputs:
                 layer.check_size("the output", output.shape)
             if layer.name in graph.entries:
-                self.plan.origin = Origin(layer.name)
-                blob = layer.outputs[0]
-                computed = [blob, *[blob.labels] * layer.feeds_each_step] if layer in self.readers else []
-                for each in (each for each in (blob, blob.labels) if each and each not in computed):
-                    self._inlets[layer.name if each is blob else each.name] = self.inlet(each.tensor), each
+                self._add_inlets(layer)
         self.data_shaped = [layer for layer in layers if isinstance(layer, DataShaped)]
-        self._written: dict[Tensor, Any] = {}
-        for host_layer in self.data_shaped:
-            host_layer.is_read = not (self.answers_caller and set(host_layer.output_names) <= set(graph.unread(layers)))
-        graph.record_forward(
-            self.plan, (each for each in layers if each.name not in graph.entries or each in self.readers)
-        )
+        for_caller = set(graph.unread(layers)) if self.answers_caller else None
+        for each in self.data_shaped:
+            each.is_read = for_caller is None or not for_caller.issuperset(each.output_names)
+        computed = (layer for layer in layers if layer.name not in graph.entries or layer in self.readers)
+        graph.record_forward(self.plan, computed)
         self._raw = [layer.raw for layer in self.readers]
         self._first_entry = layers[0]
         self._batch = next((blob.shape[0] for blob in layers[0].outputs if blob.shape), 1)
+
+    def _add_inlets(self, entry: Layer) -> None:
+        """For what comes as an array. A layer that reads records computes its output, and a text's labels too."""
+        self.plan.origin = Origin(entry.name)
+        output, reads_records = entry.outputs[0], entry in self.readers
+        if not reads_records:
+            self._inlets[entry.name] = self.inlet(output.tensor), output
+        if (labels := output.labels) and not (reads_records and entry.feeds_each_step):
+            self._inlets[labels.name] = self.inlet(labels.tensor), labels
 
     def inlet(self, tensor: Tensor) -> Tensor:
         """Where to write an array for `tensor`. Kernels change its order much faster than NumPy would."""
@@ -172,7 +178,5 @@ class Pass:
 def _checked(blob: Blob, array: np.ndarray) -> np.ndarray:
     if array.shape != blob.shape:
         raise InputError(f"input {blob.name!r}: expected shape {blob.shape}, found {array.shape}")
-    if blob.classifier:
-        reader, classes = blob.classifier
-        check_labels(array, classes, f"input {blob.name!r}", reader.name)
+    blob.check_labels(array, f"input {blob.name!r}")
     return array

@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from netconf.config.errors import InputError, Problems
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.blob import Blob
+from netconf.layers.layer import Layer
 from netconf.layers.time_steps import Retime, Stack, Zeros
 from netconf.net.loops import find_loops
 from netconf.plan.tensor import Shape
 
 Wiring: TypeAlias = dict[Layer, list[str]]  # the names of the blobs that each layer reads
 
-MAX_STEPS, MAX_COPIES, MAX_CONNECTIONS = 10_000, 100_000, 300_000
+MAX_COPIES, MAX_CONNECTIONS = 100_000, 300_000
 
 
 class _Read(NamedTuple):
@@ -36,9 +37,7 @@ class Unroller:
     def __init__(self, wiring: Wiring, problems: Problems) -> None:
         self._producers = {name: layer for layer in wiring for name in layer.output_names}
         self._reads: dict[Layer, list[_Read]] = {}
-        self._loops = find_loops(
-            {k: [self._producers[n] for n in v if n in self._producers] for k, v in wiring.items()}
-        )
+        self._loops = find_loops({layer: self._producers_of(names) for layer, names in wiring.items()})
         self._copied = {each for each in wiring if each in self._loops or (each.steps > 1 and each.mixes_samples)}
         self.wiring: Wiring = {}
         self._inserted: set[str] = set()
@@ -52,13 +51,15 @@ class Unroller:
             else:
                 self.wiring[layer] = [self._retimed(layer, read, layer.steps) for read in reads]
 
+    def _producers_of(self, names: Sequence[str]) -> list[Layer]:
+        return [self._producers[name] for name in names if name in self._producers]
+
     def _check_size(self, wiring: Wiring) -> None:
         copies = connections = 0
         for layer, names in wiring.items():
-            if (steps := max(layer.steps, layer.output_steps)) > MAX_STEPS:
-                raise layer.spec.error(f"expected at most {MAX_STEPS:,} time steps, found {steps:,}")
+            layer.check_steps("time steps", max(layer.steps, layer.output_steps))
             spread = [name for name, kind in zip(names, layer.spec.unroll_conn_type) if kind == "kUnrollOneToAll"]
-            sources = [each for each in map(self._producers.get, spread) if each and not each.feeds_each_step]
+            sources = [each for each in self._producers_of(spread) if not each.feeds_each_step]
             reads = len(names) + sum(source.output_steps - 1 for source in sources)
             copies += layer.steps * (layer in self._copied)
             connections += reads * (layer.steps if layer in self._copied else 1)
@@ -68,37 +69,36 @@ class Unroller:
                 raise layer.spec.error(f"the net would have more than {MAX_CONNECTIONS:,} connections between layers")
 
     def _reads_of(self, layer: Layer, names: Sequence[str]) -> list[_Read]:
-        spec, reads = layer.spec, []
+        spec = layer.spec
         for field in ("unroll_conn_type", "shift"):
             if (count := len(getattr(spec, field))) > max(len(names), len(spec.srclayers)):
                 raise spec.error(f"expected at most one for each of the {len(names)} sources, found {count}", field)
-        for i, name in enumerate(names):
-            kind = spec.unroll_conn_type[i] if i < len(spec.unroll_conn_type) else "kUnrollOneToOne"
-            if (source := self._producers.get(name)) is None:
-                reads.append(_Read(name, 0, 1))  # reported already
-            elif shift_of(layer, i) and (kind != "kUnrollOneToOne" or shift_of(layer, i) < 0):
-                raise spec.error(
-                    f"expected 0, or more with kUnrollOneToOne; found {shift_of(layer, i)} with {kind}", "shift", i
-                )
-            elif shift_of(layer, i) and layer.context.generates:
-                raise spec.error("expected 0 in a net that generates, where only kGRU keeps a state", "shift", i)
-            elif source.feeds_each_step and layer.steps < source.output_steps and not spec.has("unroll_len"):
-                text = f"{name!r} gives {source.output_steps} time steps, but the net's unroll_len is {layer.steps}"
-                raise spec.error(f"{text}, so text would be skipped; make them equal")
-            elif kind == "kUnrollFirstToLast":
-                reads.append(_Read(name, source.output_steps - 1, 1))
-            elif kind == "kUnrollOneToAll" and not source.feeds_each_step:
-                reads += [_Read(name, step, 0) for step in range(source.output_steps)]
-            elif layer.steps - shift_of(layer, i) <= source.output_steps:
-                reads.append(_Read(name, -min(shift_of(layer, i), layer.steps), 1))  # more would overflow addresses
-            elif source.output_steps == 1 and layer.steps <= source.steps and not shift_of(layer, i):
-                reads.append(_Read(name, 0, 0))  # a data layer gives each step its one batch
-            else:
-                hint = "; to read it at each, write unroll_conn_type: kUnrollOneToAll" * (source.output_steps == 1)
-                raise spec.error(
-                    f"expected {layer.steps} time steps of {name!r}, found {source.output_steps}{hint}", "srclayers", i
-                )
-        return reads
+        return [read for i, name in enumerate(names) for read in self._reads_of_source(layer, i, name)]
+
+    def _reads_of_source(self, layer: Layer, i: int, name: str) -> list[_Read]:
+        spec, shift = layer.spec, shift_of(layer, i)
+        kind = spec.unroll_conn_type[i] if i < len(spec.unroll_conn_type) else "kUnrollOneToOne"
+        if (source := self._producers.get(name)) is None:
+            return [_Read(name, 0, 1)]  # reported already
+        if shift and kind != "kUnrollOneToOne":
+            raise spec.error(f"expected 0, or more with kUnrollOneToOne; found {shift} with {kind}", "shift", i)
+        if shift and layer.context.generates:
+            raise spec.error("expected 0 in a net that generates, where only kGRU keeps a state", "shift", i)
+        if source.feeds_each_step and layer.steps < source.output_steps and not spec.has("unroll_len"):
+            text = f"{name!r} gives {source.output_steps} time steps, but the net's unroll_len is {layer.steps}"
+            raise spec.error(f"{text}, so text would be skipped; make them equal")
+
+        if kind == "kUnrollFirstToLast":
+            return [_Read(name, source.output_steps - 1, 1)]
+        if kind == "kUnrollOneToAll" and not source.feeds_each_step:
+            return [_Read(name, step, 0) for step in range(source.output_steps)]
+        if layer.steps - shift <= source.output_steps:
+            return [_Read(name, -min(shift, layer.steps), 1)]  # more would overflow addresses
+        if source.output_steps == 1 and layer.steps <= source.steps and not shift:
+            return [_Read(name, 0, 0)]  # a data layer gives each step its one batch
+        text = f"expected {layer.steps} time steps of {name!r}, found {source.output_steps}"
+        hint = "; to read it at each, write unroll_conn_type: kUnrollOneToAll" * (source.output_steps == 1)
+        raise spec.error(text + hint, "srclayers", i)
 
     def _insert(self, layer: Layer, sources: list[str]) -> str:
         if layer.name not in self._inserted:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netconf
-from tests.support.jobs import JUDGE, fields, job, job_file, layer, open_layer, open_net, open_trainer
+from tests.support.jobs import JUDGE, fields, inputs, job, job_file, layer, open_layer, open_net, open_trainer
 from tests.support.record_files import write_shard
 
 DEVICES = ["reference", "cpu"]
@@ -109,3 +109,32 @@ def test_a_dummy_invents_a_uniform_gradient():
 )
 def test_first_values(type, conf, values):
     assert [param.value.tolist() for param in open_layer(type, (4, 3, 2), conf=conf).params.values()] == values
+
+
+@pytest.mark.parametrize("output", [False, True])
+def test_a_dummy_follows_its_loss_weight(output):
+    def loss_and_gradient(weight):
+        dummy = layer("y", "kDummy", conf=f"loss_weight: {weight} dummy_conf {{ output: {str(output).lower()} }}")
+        trainer = open_trainer(job(inputs(x=(2, 3)), layer("b", "kBias"), dummy))
+        return [trainer.step({"x": np.ones((2, 3))})["loss"], trainer.net.params["b.bias"].gradient.sum()]
+
+    loss, gradient = loss_and_gradient(1)
+    assert 0 < loss < 6 if output else loss == 6
+    assert gradient == pytest.approx(loss)
+    assert loss_and_gradient(3) == pytest.approx([3 * loss, 3 * loss])
+
+
+@pytest.mark.parametrize(
+    ("type", "shapes", "conf", "field"),
+    [
+        ("kImagePreprocess", [(1, 1, 2, 2)], 'rgbimage_conf { meanfile: "mean" }', "meanfile"),
+        ("kCudnnSoftmaxLoss", [(2, 3), (2,)], "softmaxloss_conf { scale: 2 topk: 1 }", "scale"),
+        ("kRBMVis", [(2, 3)], "rbm_conf { hdim: 2 bias_term: false }", "bias_term"),
+        ("kGRU", [(2, 3)], "gru_conf { dim_hidden: 2 bias_term: false }" + " param {}" * 9, "bias_term"),
+    ],
+)
+def test_a_setting_that_singa_ignores_is_pointed_out_once(type, shapes, conf, field, caplog):
+    with caplog.at_level("INFO", "netconf"):
+        open_layer(type, *shapes, conf=conf).forward({f"x{i}": np.zeros(shape) for i, shape in enumerate(shapes)})
+    (note,) = caplog.messages
+    assert note.endswith(f"{field}: has no effect here, as in SINGA")

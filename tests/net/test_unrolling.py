@@ -111,3 +111,23 @@ def test_labels_are_checked_through_a_shift():
 def test_mistakes(layers, message):
     with pytest.raises(netconf.InputError, match=message):
         open_net(unrolled(4, inputs(x=(2, 5)), *layers))
+
+
+def test_each_time_step_reads_the_whole_of_a_parameter_layer():
+    learned = layer("p", "kParameter", conf="parameter_conf { shape: [2, 3] }")
+    net = open_net(unrolled(2, inputs(x=(2, 3)), learned, layer("y", "kEltwise", ["x", "p"])))
+    net.params["p.weight"].value = values = np.arange(6).reshape(2, 3)
+    assert np.array_equal(net.forward({"x": np.zeros((4, 3))})["y"], np.vstack([values, values]))
+    net.backward({"y": np.ones((4, 3))})
+    assert np.array_equal(net.params["p.weight"].gradient, np.full((2, 3), 2))
+
+
+def test_a_negative_axis_never_mixes_time_steps():
+    def net_along(axis):
+        product = layer("y", "kInnerProduct", conf=f"innerproduct_conf {{ num_output: 6 axis: {axis} }}")
+        return open_net(unrolled(2, inputs(x=(2, 3)), product))
+
+    assert net_along(-1).shapes["y"] == (4, 6)
+    assert net_along(0).params["y.weight"].shape == (6, 2 * 3)
+    with pytest.raises(netconf.InputError, match="expected 0 for the batch axis of an unrolled layer"):
+        net_along(-2)

@@ -358,8 +358,9 @@ def softmax(rng, type):
 def softmax_loss(rng, type):
     (x, rows, labels), scale = scores_and_labels(rng), pick(rng, 1, 0.3, 2)
     smoothing, phase = pick(rng, 0, 0.1, 0.4), pick(rng, "train", "train", "test")
+    smoothing = smoothing if type == "kSoftmaxLoss" else None
     conf = fields(softmaxloss_conf={"scale": scale, "label_smoothing": smoothing})
-    spread = smoothing if type == "kSoftmaxLoss" and phase == "train" else 0
+    spread = smoothing if smoothing and phase == "train" else 0
     targets = (1 - spread) * np.eye(rows.shape[1])[labels.ravel()] + spread / rows.shape[1]
     loss = np.mean([-target @ np.log(p) for p, target in zip(probabilities(rows), targets)])
     return Case([x, labels], loss * (scale if type == "kSoftmaxLoss" else 1), conf, phase=phase)
