@@ -7,7 +7,7 @@ import numpy as np
 
 from netconf.config.errors import InputError
 from netconf.config.section import Section
-from netconf.data.source import Source
+from netconf.data.source import Source, shared_file_count
 from netconf.layers.inputs import RecordInput
 from netconf.layers.normalisation import BatchNorm
 from netconf.net.graph import Graph
@@ -52,14 +52,18 @@ def _coverage(evaluator: Evaluator) -> Iterator[str]:
 
 
 def _overlap(evaluator: Evaluator, trained_on: Sequence[RecordInput]) -> Iterator[str]:
-    for layer in evaluator.graph.data_layers[:1]:
-        for trained in trained_on[:1]:
-            shares = layer.spec.store_conf.holdout, trained.spec.store_conf.holdout
-            if shares[0] and shares[0] == shares[1]:
-                continue
-            if _same_origin(layer.source, trained.source, any(shares)) or _mostly_in(layer.source, trained.source):
-                text = f"the {evaluator.name} data {layer.source.name} overlaps the training data {trained.source.name}"
-                yield _warning(layer.spec, f"{text}, so its results are too good; use other records, or a holdout")
+    for layer, trained in zip(evaluator.graph.data_layers[:1], trained_on):
+        tested, holdouts = layer.source, (layer.spec.store_conf.holdout, trained.spec.store_conf.holdout)
+        if holdouts[0] and holdouts[0] == holdouts[1]:
+            return
+        if (shared := shared_file_count(tested, trained.source)) is None:
+            overlaps = _same_origin(tested, trained.source, any(holdouts)) or _mostly_in(tested, trained.source)
+            extent = ""
+        else:
+            overlaps, extent = shared > 0, f" ({shared:,} of its {tested.count:,} images)"
+        if overlaps:
+            text = f"the {evaluator.name} data {tested.name} overlaps the training data {trained.source.name}{extent}"
+            yield _warning(layer.spec, f"{text}, so its results are too good; use other records, or a holdout")
 
 
 def _same_origin(one: Source, other: Source, divided: bool) -> bool:

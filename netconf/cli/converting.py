@@ -4,13 +4,7 @@ from typing import Any
 
 import click
 
-from netconf.cli.options import (
-    device_options,
-    job_argument,
-    job_options,
-    output_options,
-    weights_options,
-)
+from netconf.cli.options import device_options, job_argument, job_options, output_options, weights_options
 from netconf.cli.outcome import outcome
 
 

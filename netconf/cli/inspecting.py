@@ -5,12 +5,7 @@ from typing import Any
 import click
 
 from netconf.cli.caffe_flags import job_as_with_caffe
-from netconf.cli.options import (
-    device_options,
-    job_argument,
-    job_options,
-    output_options,
-)
+from netconf.cli.options import device_options, job_argument, job_options, output_options
 from netconf.cli.outcome import outcome, show
 
 

@@ -4,13 +4,7 @@ from typing import Any
 
 import click
 
-from netconf.cli.options import (
-    device_options,
-    force_option,
-    job_argument,
-    job_options,
-    weights_options,
-)
+from netconf.cli.options import device_options, force_option, job_argument, job_options, weights_options
 from netconf.cli.outcome import outcome, show
 
 _VALUES_SHOWN = 16

@@ -7,11 +7,7 @@ from typing import Any
 
 import click
 
-from netconf.cli.options import (
-    force_option,
-    json_option,
-    python_option,
-)
+from netconf.cli.options import force_option, json_option, python_option
 from netconf.cli.outcome import outcome, show
 from netconf.config.paths import expand_home
 

@@ -5,12 +5,7 @@ from typing import Any
 import click
 
 from netconf.cli.caffe_flags import CAFFE_TEST_BATCHES, flag, job_as_with_caffe, signal_options
-from netconf.cli.options import (
-    device_options,
-    job_options,
-    json_option,
-    weights_options,
-)
+from netconf.cli.options import device_options, job_options, json_option, weights_options
 from netconf.cli.outcome import outcome, show
 from netconf.cli.ranks import job_for_this_process, outcome_of_ranks, ranks_option
 

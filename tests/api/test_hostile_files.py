@@ -2,7 +2,6 @@
 
 import re
 
-import h5py
 import numpy as np
 import pytest
 
@@ -68,14 +67,14 @@ def test_an_error_spells_out_control_codes():
 def test_hdf5_weights_must_hold_their_values(tmp_path, is_external):
     (tmp_path / "other").write_bytes(bytes(8))
     options = {"shape": (2,), "external": str(tmp_path / "other")} if is_external else {"shape": (2**20, 2**20)}
-    with h5py.File(tmp_path / "weights", "w") as file:
+    with pytest.importorskip("h5py").File(tmp_path / "weights", "w") as file:
         file.create_dataset("data/fc/0", dtype="f4", **options)
     with pytest.raises(netconf.InputError, match="another file" if is_external else "but only 0 bytes"):
         Caffemodel(tmp_path / "weights")
 
 
 def test_compressed_hdf5_weights_load(tmp_path):
-    with h5py.File(tmp_path / "weights", "w") as file:
+    with pytest.importorskip("h5py").File(tmp_path / "weights", "w") as file:
         file.create_dataset("data/fc/0", data=np.ones((300, 300), "f4"), compression="gzip")
     assert Caffemodel(tmp_path / "weights").array("fc/0").sum() == 90_000
 

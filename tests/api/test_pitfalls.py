@@ -1,7 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
 
 from tests.jobs import open_trainer, write_data, write_job
+from tests.support.image_files import write_classes
 
 TRAIN, TEST = "data@train.store_conf.", "data@test.store_conf."
 UNSHUFFLED = TRAIN + "shuffle=false"
@@ -53,3 +56,12 @@ def test_a_plausible_mistake_gets_one_warning(warnings, overrides, message):
 )
 def test_a_sound_job_gets_none(warnings, overrides):
     assert warnings(*overrides) == []
+
+
+def test_images_overlap_by_their_content_and_not_their_names(warnings):
+    write_classes("seen", each=3)
+    write_classes("new", each=3, seed=1)
+    folders = TRAIN + "path=seen", TEST + "path=new", TRAIN + "shape=[3,4,4]", TEST + "shape=[3,4,4]"
+    assert warnings(*folders) == []
+    shutil.copy("seen/cat/0.png", "new/cat/copy.png")
+    assert "(1 of its 10 images)" in warnings(*folders)[0]

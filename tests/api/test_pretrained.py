@@ -20,7 +20,7 @@ from netconf.api.weights.hub import fetch
 from netconf.cli.main import main
 from netconf.config.job import load_job
 from netconf.train.rates import rate_schedule
-from tests.jobs import input_layer, open_net, problems_of, write_net
+from tests.jobs import input_layer, open_net, open_trainer, problems_of, write_job, write_net
 
 LINEAR = input_layer("x", 1, 3) + 'layer { name: "a.0" type: kInnerProduct innerproduct_conf { num_output: 2 } }'
 WEIGHT = np.array([[1, -2.5, 0.125], [3, 0, -96]], np.float32)  # exact in 16 bits
@@ -63,6 +63,15 @@ def test_looking_at_a_job_downloads_nothing(command, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: pytest.fail("it downloads"))
     result = CliRunner(catch_exceptions=False).invoke(main, [*command, str(model_path("resnet18"))])
     assert result.exit_code == 0, result.output
+
+
+def test_a_checkpoint_from_the_hub_needs_no_training_data(monkeypatch):
+    checkpoint = open_trainer(path=write_job()).run()["checkpoint"]
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: checkpoint)
+    Path("train.npz").unlink()
+    Path("test.npz").rename("new.npz")
+    expected = open_net(weights=checkpoint).predict("new.npz")
+    np.testing.assert_array_equal(open_net(weights="hf://me/model/w").predict("new.npz"), expected)
 
 
 class Hub(http.server.BaseHTTPRequestHandler):

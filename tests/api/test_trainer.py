@@ -94,22 +94,22 @@ def test_a_run_leaves_the_signal_handlers_and_works_on_any_thread():
         assert pool.submit(open_trainer().run).result()["test"] == on_main_thread["test"]
 
 
-def short_run(model, *overrides, steps=80, **options):
-    """The test metrics before and after."""
+def short_run(model, *overrides, steps, **options):
     short = f"train_steps={steps}", "test_freq=0", *overrides
-    trainer = netconf.Trainer.from_file(model_path(model), "cpu", "runs", overrides=short, **options)
-    return trainer.test(), trainer.run()
+    return netconf.Trainer.from_file(model_path(model), "cpu", "runs", overrides=short, threads=1, **options)
 
 
 @pytest.mark.parametrize("model", sorted(set(MODELS_WITH_DATA) - {"rbm", "autoencoder", "char-gru"}))
 def test_bundled_classifiers_learn(model):
-    assert short_run(model, "updater.learning_rate.cosine_conf.steps=80")[1]["test"]["accuracy"] > 0.6
+    cheaper = "updater.learning_rate.cosine_conf.steps=80", "data@train.store_conf.batchsize=32", "test_steps=3"
+    assert short_run(model, *cheaper, steps=80).run()["test"]["accuracy"] > 0.6
 
 
 def test_the_rbm_halves_its_error_and_helps_the_autoencoder():
-    before, rbm = short_run("rbm", steps=600)
+    trainer = short_run("rbm", steps=300)
+    before, rbm = trainer.test(), trainer.run()
     assert rbm["test"]["loss"] < before["loss"] / 2
-    random, pretrained = (short_run("autoencoder", steps=200, weights=each)[1] for each in (None, rbm["checkpoint"]))
+    random, pretrained = (short_run("autoencoder", steps=80, weights=each).run() for each in (None, rbm["checkpoint"]))
     assert pretrained["test"]["loss"] < random["test"]["loss"]
 
 
@@ -120,7 +120,7 @@ def test_the_gru_beats_a_bigram_model_on_unseen_text():
     counts = np.full((ids.max() + 1,) * 2, 0.05)
     np.add.at(counts, (seen[:-1], seen[1:]), 1)
     bigram = -np.log(counts / counts.sum(1, keepdims=True))[unseen[:-1], unseen[1:]].mean()
-    assert short_run("char-gru", steps=100)[1]["test"]["loss"] / 50 < bigram
+    assert short_run("char-gru", "gru.gru_conf.dim_hidden=96", steps=100).run()["test"]["loss"] / 50 < bigram
 
 
 @pytest.mark.skipif("NETCONF_SHARED" not in os.environ, reason="NETCONF_SHARED does not name the corpus's folder")

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
 from netconf.api.opening import open_job
 from netconf.backends.cuda import libraries
+from netconf.interop.caffe.blobs import Source
 from netconf.interop.caffe.solver_state import read_state
-from netconf.interop.caffe.weights import Caffemodel, Source, write_blobs
+from netconf.interop.caffe.weights import Caffemodel, write_blobs
 from netconf.train.learner import Learner
 from netconf.train.signals import Interrupted
 from tests.cli.test_commands import answer, netconf
@@ -27,7 +27,7 @@ TRAIN = "train solver.prototxt --device reference"
 
 
 def write_solver(settings="", net='net: "net.prototxt"', rate='base_lr: 0.001 lr_policy: "fixed"'):
-    with h5py.File("x.h5", "w") as file:
+    with pytest.importorskip("h5py").File("x.h5", "w") as file:
         file["x"] = np.arange(100, dtype=np.float32)[:, None]
     Path("files.txt").write_text("x.h5")
     Path("net.prototxt").write_text(NET)

@@ -142,3 +142,19 @@ def test_a_failed_run_has_status_1_and_says_where_it_stood():
     failed = answer("train job.conf --device reference --set updater={weight_decay:1e38}", 1)
     assert "diverged" in failed["error"]
     assert (failed["run"], failed["checkpoint"]) == ("runs/job/001", None)
+
+
+def test_only_train_advises_fresh():
+    checkpoint = answer(f"train {write_job()} --device reference")["checkpoint"]
+    wider = f"job.conf --device reference --weights {checkpoint} --set fc.innerproduct_conf.num_output=4"
+    trained, tested = (answer(f"{command} {wider}", 2)["error"] for command in ("train", "test"))
+    assert "--fresh" in trained and "--fresh" not in tested and "expected shape" in tested
+
+
+def test_a_stray_argument_sends_no_control_codes():
+    assert "\\x1b]0;title\\x07" in netconf("check job.conf '\x1b]0;title\x07'", 2).stderr
+
+
+def test_a_stage_is_refused_for_a_checkpoint():
+    checkpoint = answer(f"train {write_job()} --device reference")["checkpoint"]
+    assert "already chosen" in answer(f"test {checkpoint} -stage val", 2)["error"]

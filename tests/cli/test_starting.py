@@ -9,7 +9,7 @@ from netconf import Net, Trainer
 from netconf.api.starter.paths import portable
 from netconf.config.job import load_job
 from netconf.config.schema import message_class
-from netconf.interop.caffe.weights import array_blob
+from netconf.interop.caffe.blobs import array_blob
 from tests.cli.test_commands import answer, netconf
 
 QUICK = "--device reference --set tensorboard.detail=NONE"

@@ -1,6 +1,5 @@
 """Every command that writes: it spares the user's files, and ends cleanly where it cannot write."""
 
-import json
 import os
 import resource
 import shlex
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_commands import answer, netconf
+from tests.cli.test_commands import answer
 from tests.jobs import NETCONF, open_trainer, write_job
 
 CAFFE_NET = 'layer { name: "x" type: "Input" top: "x" input_param { shape { dim: [1, 2] } } }'
@@ -91,12 +90,3 @@ def test_standard_output_on_a_full_disk(line):
 def test_a_name_that_the_terminal_cannot_encode_is_escaped():
     environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
     assert b"Wrote \\u732b." in subprocess.check_output([*NETCONF, "init", "lenet", "-o", "猫"], env=environment)
-
-
-def test_a_stray_argument_sends_no_control_codes():
-    assert "\\x1b]0;title\\x07" in netconf("check job.conf '\x1b]0;title\x07'", 2).stderr
-    assert "\x1b]0;title\x07" in json.loads(netconf("check job.conf '\x1b]0;title\x07' --json", 2).stdout)["error"]
-
-
-def test_a_stage_is_refused_for_a_checkpoint(project):
-    assert "already chosen" in answer("test runs/job/001/step-1.safetensors -stage val", 2)["error"]

@@ -27,7 +27,7 @@ from netconf.config.paths import expand_home
 from netconf.config.section import Section
 from netconf.data.source import Source
 from netconf.data.tables.fitting import look_like_classes
-from netconf.interop.caffe.weights import array_blob
+from netconf.interop.caffe.blobs import array_blob
 from netconf.net.wiring import PHASES, has_own_data, layers_in
 from netconf.train.checkpoint import is_safetensors
 

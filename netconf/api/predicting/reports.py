@@ -26,11 +26,11 @@ class Report:
         if self.is_segmentation(values):
             return [{"file": name, "classes": self._shares(each)} for name, each in zip(names, ranked(values, 1))]
         if (scores := self._scores(values)) is None:
-            return [{"file": name, "values": _listed(each)} for name, each in zip(names, values)]
+            return [{"file": name, "values": each} for name, each in zip(names, _listed(values))]
         measure = "probability" if self._answer.is_of_classes or self._answer.meaning is Meaning.LOGITS else "score"
-        entries = []
-        for name, row, best in zip(names, scores, ranked(scores, self._top or 1)):
-            top = [self._named(number) | {measure: score} for number, score in zip(best.tolist(), _listed(row[best]))]
+        entries, best = [], ranked(scores, self._top or 1)
+        for name, numbers, row in zip(names, best.tolist(), _listed(np.take_along_axis(scores, best, 1))):
+            top = [self._named(number) | {measure: score} for number, score in zip(numbers, row)]
             entries.append({"file": name, **top[0], **({"top": top} if self._top else {})})
         return entries
 
@@ -56,7 +56,7 @@ class Report:
 
     def header(self, entry: dict[str, Any]) -> list[str]:
         if "values" not in entry:
-            return ["file", "class", list(entry.get("classes", entry.get("top", [entry]))[0])[-1]]
+            return ["file", "class", _measure(_classes(entry)[0])]
         count, blob = np.size(entry["values"]), self._answer.blob
         names = self._value_names if len(self._value_names) == count else [f"{blob}_{i}" for i in range(count)]
         return ["file", *(names if count > 1 or self._value_names else [blob])]
@@ -66,8 +66,16 @@ class Report:
         if "values" in entry:
             yield [entry["file"], *np.array(entry["values"], object).ravel()]
         else:
-            for each in entry.get("classes", entry.get("top", [entry])):
-                yield [entry["file"], each["class"], list(each.values())[-1]]
+            for each in _classes(entry):
+                yield [entry["file"], each["class"], each[_measure(each)]]
+
+
+def _classes(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    return entry.get("classes") or entry.get("top") or [entry]
+
+
+def _measure(of_class: dict[str, Any]) -> str:
+    return next(key for key in ("probability", "score", "share") if key in of_class)
 
 
 def _listed(values: np.ndarray) -> Any:

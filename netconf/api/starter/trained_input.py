@@ -16,7 +16,8 @@ from netconf.config.schema import message_class
 from netconf.data.formats import open_source
 from netconf.data.readers.npz import is_npy, open_npy
 from netconf.data.stored import quoted, reading
-from netconf.interop.caffe.weights import Caffemodel, blob_array
+from netconf.interop.caffe.blobs import blob_array
+from netconf.interop.caffe.weights import Caffemodel
 from netconf.interop.caffe.wire import DELIMITED, fields
 from netconf.plan.tensor import Shape
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from netconf.interop.caffe.weights import HDF5_SIGNATURE, hdf5_kind
+from netconf.interop.caffe.hdf5 import hdf5_kind, is_hdf5
 from netconf.train.checkpoint import first_bytes
 
 _SOLVER_STATE = "a Caffe solverstate, which is for --resume; its weights are in the caffemodel of the same name"
@@ -29,7 +29,7 @@ def describe_file(path: Path) -> str:
         return "a folder"
     if not (start := first_bytes(path, 4096)):
         return "an empty or unreadable file"
-    if start.startswith(HDF5_SIGNATURE):
+    if is_hdf5(path):
         return _SOLVER_STATE if hdf5_kind(path) == "state" else "an HDF5 file without Caffe's group /data"
     return next(
         (kind for pattern, kind in _KINDS.items() if re.match(pattern, start, re.DOTALL)), "another kind of file"

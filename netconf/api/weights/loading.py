@@ -45,6 +45,11 @@ def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] 
     return list(missing)
 
 
+def without_fresh_advice(error: InputError) -> list[str]:
+    """Its problems, for a command that has no --fresh."""
+    return [problem.partition("; to start this")[0] for problem in error.problems]
+
+
 def _layers_called(name: str, graph: Graph) -> list[str]:
     """The layer of this name, or else those of the block that was used under it."""
     layers = [layer.name for layer in graph.layers]
