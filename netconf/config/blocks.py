@@ -55,7 +55,8 @@ class Expansion:
                 continue
             try:
                 with problems.collect():
-                    layers += (made := self._expanded(layer, definitions))
+                    made = self._expanded(layer, definitions)
+                    layers += made
                     depth = self._depths.get(id(layer), 0) + (not layer.values("repeat"))
                     depths |= dict.fromkeys(map(id, made), depth)
             except _TooLarge as limit:
@@ -75,9 +76,8 @@ class Expansion:
         if not fields.HasField("block"):
             return self._repeated(use, fields.repeat)
         if not (definition := definitions.get(fields.block)):
-            hint = (
-                suggest(fields.block, definitions) or "; define it in neuralnet, as block { name: ... layer { ... } }"
-            )
+            advice = "; define it in neuralnet, as block { name: ... layer { ... } }"
+            hint = suggest(fields.block, definitions) or advice
             raise _error(use, "block", f"no block is named {quote(fields.block)}{hint}")
         if self._depths.get(id(use), 0) >= MAX_BLOCK_NESTING:
             raise _TooLarge(f"blocks are nested more than {MAX_BLOCK_NESTING} deep")
@@ -112,11 +112,8 @@ class Expansion:
         self._count("values", len(inputs) * (1 + surcharge(name_of(use))) + sum(map(surcharge, inputs)))
         entrances = [_junction(use, f"{name_of(use)}.{name}", source) for name, source in zip(inputs, sources)]
         body = [inherited for layer in layers if (inherited := _inheriting(layer, use))]
-        return [
-            *reversed(entrances),
-            *body,
-            _junction(use, name_of(use), None),
-        ]  # the first input comes last, to be read
+        entrances.reverse()  # the first input comes last, so that the first layer reads it
+        return [*entrances, *body, _junction(use, name_of(use), None)]
 
 
 def _is_use(layer: Scalar | Block) -> bool:
@@ -159,9 +156,8 @@ def _junction(use: Block, name: str, source: Scalar | Block | None) -> Block:
     """A disabled layer, whose name stands for `source` or else for the layer before it."""
     phases = [each for each in use.entries if each.name in ("include", "exclude")]
     sources = [Entry(use.origin, "srclayers", [source])] if source else []
-    return Block(
-        use.origin, [entry(use.origin, "name", name), entry(use.origin, "enabled", "false"), *sources, *phases]
-    )
+    disabled = [entry(use.origin, "name", name), entry(use.origin, "enabled", "false")]
+    return Block(use.origin, [*disabled, *sources, *phases])
 
 
 def _inheriting(layer: Block, use: Block) -> Block | None:

@@ -24,7 +24,8 @@ class Definition:
         self.place = Place(path=f"block {quote(self.name)}" if self.name else "block")
         self.layers = tree.blocks("layer")
         # The layers are checked where they are used, once the arguments have values.
-        header = changed(tree, without=["layer"] * (len(self.layers) == len(tree.values("layer"))))
+        are_messages = len(self.layers) == len(tree.values("layer"))
+        header = changed(tree, without=["layer"]) if are_messages else tree
         fill_message(message := message_class("BlockProto")(), header, self.place)
         if not self.layers:
             raise self.place.error(tree.origin, "expected at least one layer, found none")

@@ -23,13 +23,11 @@ def free_text(message: Block) -> str:
 
 def with_optional_quotes(message: Block) -> Block:
     """`--set` takes a string without quotes, and the job is saved before any schema says that it was one."""
-    entries = [
-        replace(
-            entry, values=[replace(each, quoted=None) if isinstance(each, Scalar) else each for each in entry.values]
-        )
-        for entry in message.entries
-    ]
-    return Block(message.origin, entries)
+
+    def unquoted(value: Scalar | Block) -> Scalar | Block:
+        return replace(value, quoted=None) if isinstance(value, Scalar) else value
+
+    return Block(message.origin, [replace(each, values=list(map(unquoted, each.values))) for each in message.entries])
 
 
 def _value_text(value: Scalar | Block) -> str:

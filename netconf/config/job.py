@@ -12,6 +12,7 @@ from netconf.config.blocks import Expansion
 from netconf.config.bypass import bypass_disabled_layers
 from netconf.config.errors import InputError, Problems
 from netconf.config.free_fields import has_free_fields
+from netconf.config.layer_trees import is_disabled
 from netconf.config.limits import MAX_FILE_BYTES, check_layer_count
 from netconf.config.overrides import apply_override, can_apply
 from netconf.config.paths import expand_home, suggest_file
@@ -89,8 +90,9 @@ def _flatten(tree: Block, overrides: Sequence[str], problems: Problems) -> None:
                 waiting.append(override)
         overrides, is_flat = waiting, not expansion.expand_one_level()
     for net in tree.blocks("neuralnet"):
+        check_layer_count(len(net.values("layer")) - sum(map(is_disabled, net.blocks("layer"))), net.origin)
         bypass_disabled_layers(net)
-        check_layer_count(len(net.values("layer")), net.origin)
+        check_layer_count(len(net.values("layer")), net.origin)  # a layer may have become one for each phase
 
 
 def _read_text(path: Path) -> str:

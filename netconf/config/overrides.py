@@ -63,13 +63,17 @@ def _names(selector: str, layers: dict[str, list[Block]]) -> bool:
     return selector in layers or selector.rpartition("@")[0] in layers
 
 
+def _is_use(name: str, layers: dict[str, list[Block]]) -> bool:
+    """Whether a block or a repeat of this name has been expanded into some of the layers."""
+    return any(each.startswith(f"{name}.") for each in layers)
+
+
 def _find_layer(job: Block, path: str, origin: str) -> tuple[Block, str] | None:
     """The layer that the path starts with and the rest of the path, or None if it starts with a field of the job."""
     layers, splits = _layers_by_name(job), _splits(path)
     matches = [(head, rest) for head, rest in splits if _names(head, layers)]
     if any(_is_path(rest, _LAYER) for _, rest in splits):  # then a misspelt layer of a block is not the use's field
-        inner = tuple(name for name in layers if "." in name)
-        matches = [(h, r) for h, r in matches if _is_path(r, _LAYER) or not any(n.startswith(f"{h}.") for n in inner)]
+        matches = [(head, rest) for head, rest in matches if _is_path(rest, _LAYER) or not _is_use(head, layers)]
     readings = [(head, rest) for head, rest in matches if _is_path(rest, _LAYER)]
     if len(readings) + _is_path(path, _JOB) > 1:
         raise InputError(f"{origin}: the path is ambiguous; name the layer by its position, as in neuralnet.layer[0]")

@@ -1,4 +1,4 @@
-"""What the schema's custom options ask of each field. They are declared at the top of protos/job.proto."""
+"""What the schema's custom options ask of each field. They are declared in protos/rules.proto."""
 
 import operator
 from dataclasses import dataclass

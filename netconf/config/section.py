@@ -54,8 +54,8 @@ class Section:
 
     def origin_of(self, field: str, index: int = 0) -> str:
         """Where the field's `index`-th value is written, or else this message."""
-        values = self._block.values(field)
-        return values[index].origin if index < len(values) else self.origin
+        origins = self._origins.get(field, [])
+        return origins[index] if index < len(origins) else self.origin
 
     def has(self, field: str) -> bool:
         """Whether the job writes the field, even if with its default value."""
@@ -98,6 +98,13 @@ class Section:
         folders = " or ".join(quote(str(folder)) for folder in dict.fromkeys([Path.cwd(), self._job_folder]))
         where = "" if path.is_absolute() else f" in {folders}"
         raise self.error(f"cannot find {quote(name)}{where}{suggest_file(candidates)}", field, index)
+
+    @functools.cached_property
+    def _origins(self) -> dict[str, list[str]]:
+        origins: dict[str, list[str]] = {}
+        for entry in self._block.entries:
+            origins.setdefault(entry.name, []).extend(value.origin for value in entry.values)
+        return origins
 
     def _read(self, field: Any) -> Any:
         value = getattr(self.message, field.name)

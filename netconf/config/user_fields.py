@@ -45,14 +45,12 @@ class UserFields:
         """The values in a `user_conf`, with the defaults for the others."""
         defaults = [entry(written.origin, f.name, *map(str, f.default)) for f in self._fields if f.default is not None]
         conf, problems = written.read_as(self._message_class(), defaults), Problems()
-        for field in (each for each in self._fields if each.choices):
+        for field in self._fields:
             values = getattr(conf, field.name)
             for i, value in enumerate(values if field.is_list else [values]):
-                if value not in field.choices:
-                    problems.add(
-                        conf.error(f"unknown value {quote(value)}{suggest(value, field.choices)}", field.name, i)
-                    )
-        for field in self._fields:
+                if field.choices and value not in field.choices:
+                    text = f"unknown value {quote(value)}{suggest(value, field.choices)}"
+                    problems.add(conf.error(text, field.name, i))
             if field.default is None and not conf.has(field.name):  # the reader knows no needed lists
                 problems.add(conf.error("missing; expected at least one value", field.name))
         problems.raise_any()

@@ -1,10 +1,12 @@
-"""Tells a source's back end from its content."""
+"""Tells a source's back end from its content, and checks it against what the job writes."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from netconf.config.errors import InputError
+from netconf.config.errors import InputError, suggest
+from netconf.config.section import Section
+from netconf.data.fields import BACKENDS, blame
 from netconf.data.images.lists import names_an_image
 from netconf.data.listing import IMAGE_ENDING
 from netconf.data.readers.cifar import is_cifar
@@ -28,6 +30,32 @@ _NAMES_HDF5 = re.compile(r"(?i)\S+\.(h5|hdf5?)(\s|$)").match
 TEXT_BACKENDS = ("images", "hdf5", "csv", "textfile")  # those that read a text file
 
 
+def locate(store: Section, default_backend: str | None) -> tuple[str, Path]:
+    """The back end, written or detected, and the file or folder that it reads."""
+    backend = store.backend if store.has("backend") else default_backend
+    if backend is not None and backend not in BACKENDS:
+        raise store.error(f"unknown backend {backend!r}{suggest(backend, BACKENDS)}", "backend")
+    path = store.find_file("path")
+    with blame(store, "path"):
+        detected = detect_backend(path)
+        if detected in TEXT_BACKENDS and path.is_file():  # one kind of text may well look like another
+            backend = backend or _implied_by_fields(store)
+            if backend in TEXT_BACKENDS:
+                return backend, path
+        if not (backend := backend or detected):
+            raise InputError(f"{quoted(path)} is in no known format: expected one of {', '.join(BACKENDS)}")
+        is_guess = detected is None or "cifar" in (detected, backend) or (path.is_dir() and detected == "images")
+        if backend != detected and not is_guess:
+            raise InputError(f"expected backend {backend!r} in {quoted(path)}, found what looks like {detected!r}")
+    return backend, path
+
+
+def _implied_by_fields(store: Section) -> str | None:
+    if store.has("label_column") or store.has("table"):
+        return "csv"
+    return "images" if store.has("path_prefix") else None
+
+
 def detect_backend(path: Path) -> str | None:
     """None if the content is like that of no back end."""
     with reading(quoted(path)):
@@ -38,17 +66,17 @@ def detect_backend(path: Path) -> str | None:
             start = file.read(4096)
     if not start:
         raise InputError(f"{quoted(path)} is empty: expected at least one record")
-    if is_cifar(path) and not is_text(start) and not _is_idx(path):  # its first pixels may look like anything
+    if is_cifar(path) and not _is_text(start) and not _is_idx(path):  # its first pixels may look like anything
         return "cifar"
     if start[2:8] == bytes(6):  # the 64-bit length of a short key
         return "kvfile"
     for magic, backend in _BACKEND_BY_MAGIC.items():
         if start.startswith(magic):
             return backend
-    return _of_text(path, start) if is_text(start) else None
+    return _of_text(path, start) if _is_text(start) else None
 
 
-def is_text(start: bytes) -> bool:
+def _is_text(start: bytes) -> bool:
     """UTF-16 counts, so that its reader can say what is wrong with it."""
     return start.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", start)
 

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from netconf.config.errors import InputError, suggest
+from netconf.config.errors import InputError
 from netconf.config.section import Section
 from netconf.data.classes import written_class_names
 from netconf.data.datasets import open_dataset
-from netconf.data.detect import TEXT_BACKENDS, detect_backend
-from netconf.data.fields import BACKENDS, DATABASE_BACKENDS, blame, refuse, unused_fields
+from netconf.data.detect import locate
+from netconf.data.fields import DATABASE_BACKENDS, blame, refuse, unused_fields
 from netconf.data.holdout import rows_for
-from netconf.data.images.decoding import read_decoding
+from netconf.data.images.decoding import Decoding, read_decoding
 from netconf.data.images.folders import list_folder
 from netconf.data.images.framing import is_resized
 from netconf.data.images.labels import lists_numbers, read_labels
@@ -32,7 +32,7 @@ from netconf.data.readers.lmdb import Lmdb
 from netconf.data.readers.npz import is_npy, open_npy, open_npz
 from netconf.data.readers.textfile import open_textfile
 from netconf.data.source import Source
-from netconf.data.stored import Contents, quoted, shape_text
+from netconf.data.stored import Contents, shape_text
 from netconf.data.tables.source import TableSource
 
 DATABASES: dict[str, Callable[[Path], Database]] = {"lmdb": Lmdb, "leveldb": LevelDb}
@@ -93,7 +93,8 @@ class Opening:
         if store.shape and not store.crop_size and tuple(store.shape) != source.shape:
             text = f"expected the shape of the records of {source.name}, {list(source.shape)}, found {store.shape}"
             raise store.error(text, "shape")
-        source.class_names = source.class_names if source.fitted else self._written_names or source.class_names
+        if not source.fitted:  # a table has already taken the written names into account
+            source.class_names = self._written_names or source.class_names
         return source
 
     @cached_property
@@ -127,44 +128,55 @@ class Opening:
             return self._named()
         if not store.has("path"):
             raise store.error("expected a path or a dataset in store_conf, found neither", "path")
-        backend, path = _locate(store, self.default_backend)
+        backend, path = locate(store, self.default_backend)
         refuse(store, unused_fields(backend), f"backend {backend!r}")
         if not store.has_label:
             refuse(store, ["label_path", "label_array"], "has_label: false")
         if backend == "images":
             return self._images(path)
+        decoding = read_decoding(store, self.seed, of_files=False)
+        if backend == "csv":
+            return self._table(path)
         if backend in ("idx", "npy"):
             contents = _open_pair(store, path)
-        fitted = self.from_training().fitted if backend == "csv" else None
-        decoding, class_names = read_decoding(store, self.seed, of_files=False), None
+            with blame(store, "path"):
+                return open_arrays(backend, contents, self._stored_shape)
         with blame(store, "path"):
-            if backend == "csv":
-                return TableSource(path, store, fitted, partial(rows_for, "train", share=store.holdout))
-            if backend == "hdf5":
-                label_array = store.label_array if store.has("label_array") else ""
-                return Hdf5Source(path, store.array, store.has_label, store.parallel_array, label_array)
-            if backend in DATABASES:
-                return open_database(DATABASES[backend](path), store.has_label, self._stored_shape, decoding)
-            if backend == "cifar":
-                contents, class_names = open_cifar(path, self._split == "train", store.has_label)
-            elif backend == "npz":
-                contents = open_npz(path, store.has_label, store.array, store.label_array)
-            elif backend == "kvfile":
-                contents = open_kvfile(path, store.has_label, flat=bool(self._stored_shape))
-            elif backend == "textfile":
-                contents = open_textfile(path, store.separator, store.has_label)
-            source = open_arrays(backend, contents, self._stored_shape)
+            return self._self_contained(backend, path, decoding)
+
+    def _self_contained(self, backend: str, path: Path, decoding: Decoding) -> Source:
+        """A source whose records and labels both come from `path`."""
+        store, shape, class_names = self.store, self._stored_shape, None
+        if backend in DATABASES:
+            return open_database(DATABASES[backend](path), store.has_label, shape, decoding)
+        if backend == "hdf5":
+            label_array = store.label_array if store.has("label_array") else ""
+            return Hdf5Source(path, store.array, store.has_label, store.parallel_array, label_array)
+        if backend == "cifar":
+            contents, class_names = open_cifar(path, self._split == "train", store.has_label)
+        elif backend == "npz":
+            contents = open_npz(path, store.has_label, store.array, store.label_array)
+        elif backend == "kvfile":
+            contents = open_kvfile(path, store.has_label, flat=bool(shape))
+        else:
+            contents = open_textfile(path, store.separator, store.has_label)
+        source = open_arrays(backend, contents, shape)
         source.class_names = class_names
         return source
+
+    def _table(self, path: Path) -> Source:
+        fitted, training_rows = self.from_training().fitted, partial(rows_for, "train", share=self.store.holdout)
+        with blame(self.store, "path"):
+            return TableSource(path, self.store, fitted, training_rows)
 
     def _named(self) -> Source:
         store = self.store
         refuse(store, ["path", "backend", *unused_fields(None)], "dataset")
         with blame(store, "dataset"):
             contents, class_names = open_dataset(store.dataset, self._split)
-            source = open_arrays(
-                "idx", contents if store.has_label else contents._replace(labels=None), self._stored_shape
-            )
+            if not store.has_label:
+                contents = contents._replace(labels=None)
+            source = open_arrays("idx", contents, self._stored_shape)
         source.name, source.class_names = f"dataset {store.dataset!r}", class_names
         return source
 
@@ -185,34 +197,14 @@ class Opening:
 
 
 def _list_images(store: Section, path: Path) -> Listing:
-    refuse(store, *((["path_prefix"], "a folder") if path.is_dir() else (["label_path"], "a list")))
-    label_folder = store.find_file("label_path") if store.has("label_path") else None
-    with blame(store, "path"):
-        if path.is_dir():
+    if path.is_dir():
+        refuse(store, ["path_prefix"], "a folder")
+        label_folder = store.find_file("label_path") if store.has("label_path") else None
+        with blame(store, "path"):
             return list_folder(path, store.has_label, label_folder)
-        return read_image_list(path, store.path_prefix, store.has_label)
-
-
-def _locate(store: Section, default_backend: str | None) -> tuple[str, Path]:
-    """The back end, written or detected, and the file or folder that it reads."""
-    is_table = store.has("label_column") or store.has("table")
-    implied = "csv" if is_table else "images" if store.has("path_prefix") else None  # for a text file
-    backend = store.backend if store.has("backend") else default_backend
-    if backend is not None and backend not in BACKENDS:
-        raise store.error(f"unknown backend {backend!r}{suggest(backend, BACKENDS)}", "backend")
-    path = store.find_file("path")
+    refuse(store, ["label_path"], "a list")
     with blame(store, "path"):
-        detected = detect_backend(path)
-        is_text = detected in TEXT_BACKENDS and path.is_file()
-        backend = backend or (implied if is_text else None) or detected
-        if backend is None:
-            raise InputError(f"{quoted(path)} is in no known format: expected one of {', '.join(BACKENDS)}")
-        is_certain = (
-            detected not in (None, "cifar") and backend != "cifar" and not (path.is_dir() and detected == "images")
-        )
-        if backend != detected and is_certain and not (is_text and backend in TEXT_BACKENDS):
-            raise InputError(f"expected backend {backend!r} in {quoted(path)}, found what looks like {detected!r}")
-    return backend, path
+        return read_image_list(path, store.path_prefix, store.has_label)
 
 
 def _open_pair(store: Section, path: Path) -> Contents:

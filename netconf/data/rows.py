@@ -15,28 +15,28 @@ from netconf.config.errors import InputError, RunError
 from netconf.data.stored import StoredArray, check_size, pieces, read_values, reading
 
 OpenStream: TypeAlias = Callable[[], AbstractContextManager[Any]]
-Place: TypeAlias = tuple[Path, int]  # a file, and the byte at which the values start
+Location: TypeAlias = tuple[Path, int]  # a file, and the byte at which the values start
 
 
 def array_in_stream(
-    name: str, shape: tuple[int, ...], dtype: np.dtype, values: OpenStream, place: Place | None
+    name: str, shape: tuple[int, ...], dtype: np.dtype, values: OpenStream, location: Location | None
 ) -> StoredArray:
-    """`values` opens a stream that holds just the array. Values that are not compressed also have a `place`."""
+    """`values` opens a stream that holds just the array. Values that are not compressed also have a `location`."""
 
     def read() -> np.ndarray:
         with values() as stream:
             return read_values(stream, name, shape, dtype)
 
-    return StoredArray(name, shape, dtype, read, _Rows(name, shape, dtype, values, place).take)
+    return StoredArray(name, shape, dtype, read, _Rows(name, shape, dtype, values, location).take)
 
 
 class _Rows:
     """A map of the file would do the same, but its pages would count as the process's memory."""
 
     def __init__(
-        self, name: str, shape: tuple[int, ...], dtype: np.dtype, values: OpenStream, place: Place | None
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype, values: OpenStream, location: Location | None
     ) -> None:
-        self._name, self._shape, self._dtype, self._values, self._place = name, shape, dtype, values, place
+        self._name, self._shape, self._dtype, self._values, self._location = name, shape, dtype, values, location
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         rows = np.empty((len(indices), *self._shape[1:]), self._dtype)
@@ -50,9 +50,8 @@ class _Rows:
 
     @cached_property
     def _opened(self) -> tuple[int, int]:
-        descriptor, start = (
-            (os.open(self._place[0], os.O_RDONLY), self._place[1]) if self._place else (self._unpacked(), 0)
-        )
+        path, start = self._location or (None, 0)
+        descriptor = os.open(path, os.O_RDONLY) if path else self._unpacked()
         weakref.finalize(self, os.close, descriptor)
         return descriptor, start
 

@@ -1,13 +1,14 @@
 """A text as records: each a character's id and the next one's, in the order that lets each row of a batch read on."""
 
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from netconf.config.errors import suggest
 from netconf.config.section import Section
-from netconf.data.source import Source
+from netconf.data.fields import blame
+from netconf.data.source import Source, fingerprint_of
+from netconf.data.stored import quoted, reading
 
 _BUNDLED = {"alice": Path(__file__).parent / "alice" / "alice.txt"}
 
@@ -31,7 +32,7 @@ class TextSource(Source):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.count}-{zlib.crc32(self._ids.data):08x}"
+        return fingerprint_of(self.count, [self._ids])
 
 
 def _read(conf: Section, field: str) -> bytes:
@@ -40,11 +41,10 @@ def _read(conf: Section, field: str) -> bytes:
         raise conf.error(f"no bundled text is named {conf.dataset!r}{suggest(conf.dataset, _BUNDLED)}", field)
     path = _BUNDLED[conf.dataset] if field == "dataset" else conf.find_file(field)
     try:
-        return path.read_bytes()
-    except (OSError, MemoryError) as error:
-        raise conf.error(
-            f"cannot read {str(path)!r}: {getattr(error, 'strerror', 'it does not fit in memory')}", field
-        ) from None
+        with blame(conf, field), reading(quoted(path)):
+            return path.read_bytes()
+    except MemoryError:
+        raise conf.error(f"{quoted(path)} does not fit in memory", field) from None
 
 
 def _text_field(conf: Section) -> str:

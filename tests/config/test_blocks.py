@@ -198,13 +198,15 @@ def tower(height, use):
         (tower(2, "").replace("type: kReLU", 'block: "b0"'), "may not use itself: 'b0' -> 'b1' -> 'b0'"),
         (tower(2, 'args { a: "$a" }').replace('block: "b1"', 'block: "$a"').replace("a: 0", 'a: "b0"'), "16 deep"),
         (tower(17, 'args { a: "$a" }'), "nested more than 16 deep"),
-        (tower(2, 'args { a: "$a" } repeat: 2000000000'), "more than 20,000 layers"),
-        (tower(5, 'args { a: "$a" } repeat: 1000'), "more than 20,000 layers"),
-        (tower(3, "args { a: [" + '"$a", ' * 1001 + "0] }"), "more than 500,000 values"),
+        (tower(2, 'args { a: "$a" } repeat: 2000000000'), "more than 2,000 layers"),
+        (tower(5, 'args { a: "$a" } repeat: 1000'), "more than 2,000 layers"),
+        (tower(3, "args { a: [" + '"$a", ' * 1001 + "0] }"), "more than 50,000 values"),
     ],
     ids=range(6),
 )
-def test_limits(text, message):
+def test_limits(text, message, monkeypatch):
+    monkeypatch.setattr("netconf.config.blocks.MAX_LAYERS", 2000)  # test_limits.py passes the real ones
+    monkeypatch.setattr("netconf.config.blocks.MAX_EXPANDED_VALUES", 50_000)
     with pytest.raises(netconf.InputError, match=message):
         parse(text)
 

@@ -15,6 +15,11 @@ ALL = "pad: 1 flip: true cutout: 2 random_resized_crop: true"
 
 
 @pytest.fixture(autouse=True)
+def _little_read_ahead(monkeypatch):
+    monkeypatch.setattr("netconf.data.batches._MAX_HANDOVER_BATCHES", 2)  # or most of the work would be thrown away
+
+
+@pytest.fixture(autouse=True)
 def _arrays(empty_working_folder):  # noqa: F811
     np.savez("set.npz", data=IMAGES, label=np.arange(5))
 

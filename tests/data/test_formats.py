@@ -147,6 +147,8 @@ def test_idx_element_types_become_float32(dtype):
     ids=lambda value: value if isinstance(value, str) else "file",
 )
 def test_a_bad_file_is_named_with_its_fault(content, message):
+    if "HDF5" in message:
+        pytest.importorskip("h5py")
     with pytest.raises(InputError, match=message) as caught:
         load_bytes(content, 'backend: "textfile"' if "line" in message else "")
     assert "file'" in str(caught.value)

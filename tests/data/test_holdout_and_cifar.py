@@ -23,7 +23,8 @@ def test_a_holdout_divides_the_records_whatever_the_seed(path):
         return set(layer.batches.next().labels.tolist())
 
     np.savez("set.npz", data=NUMBERS, label=NUMBERS)
-    write_hdf5("set.h5", data=NUMBERS, label=NUMBERS)
+    if path == "set.h5":
+        write_hdf5(path, data=NUMBERS, label=NUMBERS)
     np.savetxt("set.csv", np.c_[NUMBERS % 7, NUMBERS], "%d", ",", header="a,label", comments="")
     train, test = part("train", 0), part("test", 0)
     assert (len(train), len(test), len(train | test)) == (40, 10, 50) and part("test", 5) == test
@@ -47,11 +48,10 @@ def test_a_holdout_that_training_also_reads_is_refused():
         open_trainer()
 
 
-def test_arrays_by_other_names():
-    np.savez("set.npz", x=NUMBERS, y=np.c_[NUMBERS, NUMBERS / 2])
-    write_hdf5("set.h5", x=NUMBERS, y=np.c_[NUMBERS, NUMBERS / 2])
-    for path in ("set.npz", "set.h5"):
-        assert loaded(f'path: "{path}" array: "x" label_array: "y"')[2][3].tolist() == [3, 1.5]
+@pytest.mark.parametrize(("path", "write"), [("set.npz", np.savez), ("set.h5", write_hdf5)])
+def test_arrays_by_other_names(path, write):
+    write(path, x=NUMBERS, y=np.c_[NUMBERS, NUMBERS / 2])
+    assert loaded(f'path: "{path}" array: "x" label_array: "y"')[2][3].tolist() == [3, 1.5]
 
 
 @pytest.mark.parametrize("large", [False, True])
@@ -76,7 +76,7 @@ def test_cifar(files, names, large, monkeypatch):
 def test_a_large_array_never_enters_memory(name, monkeypatch):
     monkeypatch.setattr(stored, "_SMALL_BYTES", 1000)
     monkeypatch.setattr(stored, "_PIECE_BYTES", 1 << 14)
-    data = np.arange(200, dtype=np.uint8).repeat(10_000).reshape(200, -1)
+    data = np.arange(200, dtype=np.uint8).repeat(25_000).reshape(200, -1)
     {
         "set.npy": lambda: np.save(name, data),
         "set.npz": lambda: np.savez(name, data=data),

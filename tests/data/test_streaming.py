@@ -62,7 +62,7 @@ WRITERS = {
     "raw": (lambda: write_lmdb("set", map(datum, IMAGES, LABELS)), ""),
     "floats": (lambda: write_lmdb("set", map(datum, IMAGES * 1.0, LABELS)), ""),
     "encoded": (lambda: write_lmdb("set", map(encoded_datum, IMAGES, LABELS)), ""),
-    "leveldb": (lambda: pytest.importorskip("plyvel") and write_leveldb("set", map(datum, IMAGES, LABELS)), ""),
+    "leveldb": (lambda: write_leveldb("set", map(datum, IMAGES, LABELS)), ""),
     "npz": (lambda: write_npz(np.savez), ""),
     "packed npz": (lambda: write_npz(np.savez_compressed), ""),
     "npy": (write_npy, 'label_path: "labels.npy"'),
@@ -221,5 +221,5 @@ def test_leveldb_says_how_to_install_its_library(monkeypatch):
     Path("set").mkdir()
     Path("set/CURRENT").touch()
     monkeypatch.setitem(sys.modules, "plyvel", None)
-    with pytest.raises(netconf.InputError, match=r"pip install 'netconf-train\[leveldb\]'"):
+    with pytest.raises(netconf.InputError, match=r"needs plyvel: run pip install .*\[leveldb\]"):
         open_data("")

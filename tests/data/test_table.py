@@ -236,3 +236,10 @@ def test_predicting_names_the_rows_without_inputs(source, saved, caplog):
     path = saved("size,price,town\n1.5,,\n-,NA,\n2.5,1000,Oslo\n", "new.csv")
     assert len(encode_table(path, store(), source(CLEAN).fitted)) == 3
     assert "1 of the rows" in caplog.text and "line 3" in caplog.text
+
+
+@pytest.mark.parametrize(("cell", "message"), [(",", "too wide"), ("x", "rows of under 1,000,000 characters")])
+def test_a_line_past_a_limit_is_refused_however_late(source, monkeypatch, cell, message):
+    monkeypatch.setattr("netconf.data.tables.layout._MAX_LINE", 1_000_000)
+    with pytest.raises(InputError, match=message):
+        source("label,a\n" + "1,2\n" * 200 + cell * (900_000 if cell == "," else 1_000_000))

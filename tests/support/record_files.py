@@ -4,6 +4,7 @@ import io
 import struct
 
 import numpy as np
+import pytest
 
 from netconf.config.schema import message_class
 
@@ -39,17 +40,13 @@ def encoded_datum(image, label):
 
 
 def write_hdf5(path, compression=None, **arrays):
-    import h5py
-
-    with h5py.File(path, "w") as file:
+    with pytest.importorskip("h5py").File(path, "w") as file:
         for name, array in arrays.items():
             file.create_dataset(name, data=array, compression=compression)
 
 
 def write_leveldb(folder, values):
-    import plyvel
-
-    with plyvel.DB(str(folder), create_if_missing=True) as database:
+    with pytest.importorskip("plyvel").DB(str(folder), create_if_missing=True) as database:
         for number, value in enumerate(values):
             database.put(b"%08d" % number, value)
 

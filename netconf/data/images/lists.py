@@ -9,6 +9,7 @@ from pathlib import Path
 
 from netconf.config.errors import InputError
 from netconf.config.paths import exists
+from netconf.config.tree import quote
 from netconf.data.listing import IMAGE_ENDING, Listing, has_image_ending, some_of
 from netconf.data.stored import quoted, read_lines
 from netconf.data.tables.cells import name_key, text_key
@@ -30,29 +31,44 @@ _LONGEST_LINE = 1 << 16
 
 
 def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
-    stripped = ((number, line.strip().rstrip(_SEPARATORS + " ")) for number, line in read_lines(path).items())
-    lines = {number: line for number, line in stripped if line and not line.startswith("# ")}
-    for number in (number for number, line in lines.items() if len(line) > _LONGEST_LINE):
-        raise InputError(f"line {number} of {quoted(path)}: expected at most {_LONGEST_LINE:,} characters, found more")
+    lines = _filled_lines(path)
     heading = [lines.pop(number) for number in _heading(path, prefix, lines)]
     if not lines:
         raise InputError(f"{quoted(path)} is empty: expected at least one image")
-    names, fields = zip(*((heading and _by_header(heading[-1], list(lines.values()))) or map(_split, lines.values())))
+    entries = _by_header(heading[-1], list(lines.values())) if heading else None
+    names, fields = zip(*entries or map(_split, lines.values()))
     number, line = next(iter(lines.items()))
     if not names_an_image(names[0]) and has_image_ending(names[0]) and not _is_there(prefix + names[0], path):
-        raise InputError(f"line {number} of {quoted(path)}: expected a file that exists first, found {line[:200]!r}")
+        raise _unexpected(path, number, "a file that exists first", line)
     notes = [f"Passing over the heading of {quoted(path)}: {some_of(heading)}"] * bool(heading)
     listing = Listing(path, [prefix + name for name in names], lines=list(lines), notes=notes)
     if not has_label:
         return listing
-    labels = [_label(each, f"line {number} of {quoted(path)}", lines[number]) for number, each in zip(lines, fields)]
+    labels = [_label(each, path, number, line) for each, (number, line) in zip(fields, lines.items())]
     if all(map(has_image_ending, labels)):
         return listing._replace(label_files=[prefix + label for label in labels])
+    if all(map(are_numbers, set(labels))):
+        return listing._replace(labels=labels)
     if any(map(are_numbers, labels)) or all(map(_MISWRITTEN_NUMBER.fullmatch, labels)):
         for number, label in zip(lines, labels):
             if _MISWRITTEN_NUMBER.fullmatch(label) and not are_numbers(label):
-                raise InputError(f"line {number} of {quoted(path)}: expected a number such as -2.5, found {label!r}")
-    return listing._replace(labels=labels if all(map(are_numbers, set(labels))) else _in_one_spelling(labels))
+                raise _unexpected(path, number, "a number such as -2.5", label)
+    return listing._replace(labels=_in_one_spelling(labels))
+
+
+def _unexpected(path: Path, number: int, expected: str, found: str, advice: str = "") -> InputError:
+    return InputError(f"line {number} of {quoted(path)}: expected {expected}, found {quote(found)}{advice}")
+
+
+def _filled_lines(path: Path) -> dict[int, str]:
+    """By number, without comments, and without the separators that a spreadsheet leaves at their ends."""
+    lines = {}
+    for number, written in read_lines(path).items():
+        if (line := written.strip().rstrip(_SEPARATORS + " ")) and not line.startswith("# "):
+            if len(line) > _LONGEST_LINE:
+                raise _unexpected(path, number, f"at most {_LONGEST_LINE:,} characters", line)
+            lines[number] = line
+    return lines
 
 
 def _in_one_spelling(labels: list[str]) -> list[str]:
@@ -103,10 +119,9 @@ def _split(line: str) -> tuple[str, list[str]]:
     return match["path"], [" ".join(field.split()) for field in fields]
 
 
-def _label(fields: list[str], place: str, line: str) -> str:
+def _label(fields: list[str], path: Path, number: int, line: str) -> str:
     label = unicodedata.normalize("NFKC", " ".join(fields))
     if not fields or any(map(_NO_VALUE.fullmatch, fields)) or (fields[1:] and not are_numbers(label)):
-        expected = "a path and then a class, numbers or a label image"
         advice = "" if label else "; write has_label: false if there are no labels"
-        raise InputError(f"{place}: expected {expected}, found {line[:200]!r}{advice}")
+        raise _unexpected(path, number, "a path and then a class, numbers or a label image", line, advice)
     return label

@@ -37,6 +37,9 @@ class Reframed(StreamedSource):
         planes, nearest = label.reshape(-1, *label.shape[-2:]), self._framing._replace(interpolation="NEAREST")
         return framed(planes, nearest, draws, self.name).reshape(self.label_shape or ())
 
+    def record_name(self, number: int) -> str:
+        return self._source.record_name(number)
+
     def load(self) -> None:
         self._source.load()
 

@@ -38,14 +38,8 @@ def open_database(
     messages = Messages(database.name, _KIND, database.count, database.values)
     first, framing = messages.first, decoding.framing
     is_large = not is_small(database.count * first.values.nbytes)
-    if (
-        first.encoded
-        or is_large
-        or framing.size
-        or framing.shorter
-        or framing.least_area
-        or (framing.crop and not messages.have_one_shape())
-    ):
+    is_resized = framing.size or framing.shorter or framing.least_area
+    if first.encoded or is_large or is_resized or (framing.crop and not messages.have_one_shape()):
         return _StreamedDatabase(database, has_label, decoding, first)
     # A Datum says which axis holds the channels, so there is nothing to infer.
     source = MemorySource(database.backend, messages.contents(has_label, flat=False), shape or first.stated_shape)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from netconf.config.errors import InputError
+from netconf.config.extras import import_extra
 from netconf.data.listing import find_listed
 from netconf.data.source import FINGERPRINTED_RECORDS, Batch, Source, fingerprint_of
 from netconf.data.stored import is_small, quoted, read_lines, shape_text
@@ -115,9 +116,7 @@ class _Rows:
 
 
 def append_rows(path: Path, arrays: Mapping[str, np.ndarray], afresh: bool) -> None:
-    import h5py
-
-    with h5py.File(path, "w" if afresh else "a") as file:
+    with _h5py().File(path, "w" if afresh else "a") as file:
         for name, rows in arrays.items():
             if name in file:
                 file[name].resize(len(file[name]) + len(rows), axis=0)
@@ -136,9 +135,7 @@ def holds_only(path: Path, names: Collection[str]) -> bool:
 
 
 def _files_in(path: Path) -> list[Path]:
-    import h5py
-
-    if h5py.is_hdf5(path):
+    if _h5py().is_hdf5(path):
         return [path]
     files = [find_listed(name, path, number) for number, line in read_lines(path).items() for name in line.split()]
     if not files:
@@ -160,12 +157,14 @@ def _shapes_in(path: Path, names: list[str]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def _h5py() -> Any:
+    return import_extra("h5py", "hdf5", "HDF5")
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    import h5py  # only jobs that read such files need the library
-
     try:
-        with h5py.File(path, "r") as file:
+        with _h5py().File(path, "r") as file:
             yield file
     except (OSError, KeyError, IndexError) as error:
         raise InputError(f"cannot read {quoted(path)} as an HDF5 file: {error}") from error

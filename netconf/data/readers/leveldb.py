@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netconf.config.errors import InputError
+from netconf.config.extras import import_extra
 from netconf.data.readers.database import Database
 from netconf.data.stored import quoted
 from netconf.locks import Lock
@@ -47,11 +48,7 @@ class LevelDb(Database):
 
     @contextmanager
     def _library(self) -> Iterator[Any]:
-        try:
-            import plyvel
-        except ImportError:
-            advice = "pip install 'netconf-train[leveldb]'"
-            raise InputError(f"{self.name} is a LevelDB database, which needs the package plyvel: {advice}") from None
+        plyvel = import_extra("plyvel", "leveldb", f"the LevelDB database {self.name}")
         try:
             yield plyvel
         except plyvel.Error as error:

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.lib import format as npy
 
 from netconf.config.errors import InputError
-from netconf.data.rows import OpenStream, Place, array_in_stream
+from netconf.data.rows import Location, OpenStream, array_in_stream
 from netconf.data.stored import Contents, StoredArray, check_size, quoted, reading
 
 _MEMBER_HEADER_BYTES = 30
@@ -71,10 +71,10 @@ def _open_member(path: Path, member: zipfile.ZipInfo) -> StoredArray:
             yield stream
 
     name = f"array {member.filename.removesuffix('.npy')!r} of {quoted(path)}"
-    return _open_array(name, open_stream, member.file_size, _place_of(path, member))
+    return _open_array(name, open_stream, member.file_size, _location_of(path, member))
 
 
-def _place_of(path: Path, member: zipfile.ZipInfo) -> Place | None:
+def _location_of(path: Path, member: zipfile.ZipInfo) -> Location | None:
     """Where a member that is not compressed starts: after a header that ends with the lengths of two more fields."""
     if member.compress_type != zipfile.ZIP_STORED or member.header_offset < 0:
         return None
@@ -85,7 +85,7 @@ def _place_of(path: Path, member: zipfile.ZipInfo) -> Place | None:
     return path, member.header_offset + len(header) + lengths
 
 
-def _open_array(name: str, open_stream: OpenStream, size: int, place: Place | None) -> StoredArray:
+def _open_array(name: str, open_stream: OpenStream, size: int, location: Location | None) -> StoredArray:
     with open_stream() as stream:
         try:
             read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
@@ -107,4 +107,4 @@ def _open_array(name: str, open_stream: OpenStream, size: int, place: Place | No
     if fortran_order:
         transposed = array_in_stream(name, shape[::-1], dtype, values, None)
         return StoredArray(name, shape, dtype, lambda: transposed.read().T)
-    return array_in_stream(name, shape, dtype, values, place and (place[0], place[1] + start))
+    return array_in_stream(name, shape, dtype, values, location and (location[0], location[1] + start))

@@ -47,13 +47,14 @@ class _TextFile:
 
     def _read_lines(self, path: Path) -> dict[int, str]:
         """The lines that are not blank, by number, with every separator turned into the first."""
-        lines = read_lines(path)
-        text = "\n".join(lines.values())
-        for separator in self.separators[1:]:
-            text = re.sub(" +$", "", text, flags=re.MULTILINE) if separator == " " else text
-            text = text.replace(separator, self.delimiter)
-        stripped = zip(lines, (line.lstrip(" ").rstrip() for line in text.split("\n")))
-        return {number: line for number, line in stripped if line.strip(" " + self.delimiter)}
+        lines = {}
+        for number, line in read_lines(path).items():
+            line = line.lstrip(" ").rstrip()
+            for separator in self.separators[1:]:
+                line = line.replace(separator, self.delimiter)
+            if line.strip(" " + self.delimiter):
+                lines[number] = line
+        return lines
 
     def _parse(self, lines: list[str]) -> np.ndarray | None:
         """The lines as a table, or None unless they are equally long rows of finite numbers."""

@@ -6,9 +6,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ LABEL_NAMES = ("label", "labels", "class", "target", "y", "outcome", "species")
 MAX_COLUMNS = 200_000
 _SEPARATORS = "\t;,|"  # of two that fit as well the earlier wins, since commas may be decimal marks
 _HEAD_LINES, _HEAD_CELLS, _MAX_LINE = 100, 50_000, 1 << 24
+_MOST_SEPARATORS = 4 * MAX_COLUMNS  # in a line, where numbers may have commas of their own
 _BLOCK_CELLS, _MOST_BLOCK_ROWS = 1 << 18, 1024
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
 
@@ -44,15 +46,16 @@ class Layout(NamedTuple):
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows of data, some at a time: their line numbers, and a matrix of their cells."""
         count = len(self.names)
-        with _opened(self.path) as file:
-            rows = itertools.dropwhile(lambda row: row[0] < self.head[0].line, _rows(file, self.separator, self.path))
-            block = list(itertools.islice(rows, size := min(max(_BLOCK_CELLS // count, 16), _MOST_BLOCK_ROWS)))
-            while block:
-                if not (following := list(itertools.islice(rows, size))):
-                    self._drop_total(block)
-                fitting = [cells if len(cells) == count else self._trimmed(line, cells) for line, cells in block]
-                yield np.array([line for line, _ in block]), np.array(fitting, object).reshape(-1, count)
-                block = following
+        size = min(max(_BLOCK_CELLS // count, 16), _MOST_BLOCK_ROWS)
+        rows = _rows(_lines(self.path), self.separator, self.path)
+        rows = itertools.dropwhile(lambda row: row[0] < self.head[0].line, rows)
+        block = list(itertools.islice(rows, size))
+        while block:
+            if not (following := list(itertools.islice(rows, size))):
+                self._drop_total(block)
+            fitting = [cells if len(cells) == count else self._trimmed(line, cells) for line, cells in block]
+            yield np.array([line for line, _ in block]), np.array(fitting, object).reshape(-1, count)
+            block = following
 
     def _trimmed(self, line: int, cells: list[str]) -> list[str]:
         if len(cells) < (count := len(self.names)) or "".join(cells[count:]).strip():
@@ -75,11 +78,10 @@ def find_layout(path: Path, separator: str = "", header: bool | None = None, kno
     lines = _first_lines(path)
     separator = separator or max(_SEPARATORS, key=lambda each: _usual_width(_first_rows(lines, each, path))[0])
     if not (rows := _first_rows(lines, separator, path)):
-        with _opened(path) as file:
-            next(_rows(file, separator, path), None)  # words a fault in the quoting
+        next(_rows(_lines(path), separator, path), None)  # words a fault in the quoting
         raise InputError(f"{quoted(path)} is empty: expected at least one row")
     if (width := _usual_width(rows)[1]) > MAX_COLUMNS:
-        raise InputError(f"{quoted(path)} is too wide: expected at most {MAX_COLUMNS:,} columns, found {width:,}")
+        raise _too_wide(path, width)
     titles, start = _find_header(rows, width, header, {name_key(name) for name in known})
     if not (head := rows[start:]):
         raise InputError(f"{quoted(path)} has only a header: expected at least one row below it")
@@ -87,14 +89,28 @@ def find_layout(path: Path, separator: str = "", header: bool | None = None, kno
     return Layout(path, separator, _names(titles or [], count), max(width, count), titles is not None, head)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def _too_wide(path: Path, width: int) -> InputError:
+    return InputError(f"{quoted(path)} is too wide: expected at most {MAX_COLUMNS:,} columns, found {width:,}")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """A line past a limit is refused before its cells are made."""
     try:
         with reading(quoted(path)), path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
+            for line in iter(partial(file.readline, _MAX_LINE), ""):
+                if len(line) > _MOST_SEPARATORS:
+                    _check_long_line(line, path)
+                yield line
     except UnicodeDecodeError as error:
         found = f"the byte {error.object[error.start]:#x}"
         raise InputError(f"{quoted(path)}: expected UTF-8 text, found {found}; save it as CSV UTF-8") from None
+
+
+def _check_long_line(line: str, path: Path) -> None:
+    if len(line) == _MAX_LINE:
+        raise InputError(f"{quoted(path)}: expected rows of under {_MAX_LINE:,} characters, found a longer one")
+    if (separators := max(map(line.count, _SEPARATORS))) > _MOST_SEPARATORS:
+        raise _too_wide(path, separators + 1)
 
 
 def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -106,20 +122,17 @@ def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[tuple[in
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"line {line} of {quoted(path)}: a quote is open or misplaced: {error}") from None
+        fault = f"a quote is open or misplaced, or a cell is too long: {error}"
+        raise InputError(f"line {line} of {quoted(path)}: {fault}") from None
 
 
 def _first_lines(path: Path) -> list[str]:
     lines: list[str] = []
-    with _opened(path) as file:
-        size = 0
-        while len(lines) < _HEAD_LINES and (size < 8 * _HEAD_CELLS or len(lines) < 10):
-            if not (line := file.readline(_MAX_LINE)):
-                break
-            if len(line) == _MAX_LINE:
-                raise InputError(f"{quoted(path)}: expected rows of under {_MAX_LINE:,} characters, found a longer one")
-            lines.append(line)
-            size += len(line)
+    size = 0
+    for line in itertools.islice(_lines(path), _HEAD_LINES):
+        lines.append(line)
+        if (size := size + len(line)) >= 8 * _HEAD_CELLS and len(lines) >= 10:
+            break
     return lines
 
 
@@ -128,6 +141,8 @@ def _first_rows(lines: list[str], separator: str, path: Path) -> list[Row]:
     with suppress(InputError):  # the separator may be the wrong one, or the last line may end inside a cell
         for line, cells in _rows(lines, separator, path):
             rows.append(Row(line, cells))
+            if len(cells) > MAX_COLUMNS:  # enough to refuse it, and more such rows would fill the memory
+                break
     return rows
 
 
