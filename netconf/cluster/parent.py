@@ -14,11 +14,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from netconf.backends.host import usable_cores
 from netconf.cluster.launch import RESUME, has_mpi, mpiexec, no_mpi
-from netconf.config.errors import RunError
+from netconf.config.errors import InputError, RunError
 from netconf.train.signals import Interrupted, StopRequest
 
 _ADDRESS = "NETCONF_PARENT"
+_MOST_RANKS = 64  # unless there are more cores
 _STREAMS = (1, 2)
 _POLL_SECONDS = 0.05
 _SHOW_CURSOR = "\x1b[?25h"
@@ -81,8 +83,16 @@ def start_ranks(count: int, arguments: Sequence[str]) -> int:
     """Runs netconf with `arguments` on each, and gives its exit status. They write to our own streams."""
     if not has_mpi():
         raise no_mpi(f"a run on {count} ranks")
+    if count > (most := max(_MOST_RANKS, usable_cores())):
+        text = f"expected at most {most} ranks on this machine, found {count:,}"
+        raise InputError(f"{text}; ask for fewer with --ranks, or start them on several machines with mpiexec")
     with StopRequest() as stop, ExitStack() as stack:
-        children = _Children(stack, count, arguments)
+        try:
+            children = _Children(stack, count, arguments)
+        except OSError as error:  # a socket's path may have only about 100 bytes
+            raise RunError(
+                f"the ranks could not start ({error}); is TMPDIR a writable folder with a short path?"
+            ) from None
         while children.launcher.poll() is None:
             children.admit_one()
             try:

@@ -52,7 +52,7 @@ class Partition:
         workers, entry = self._team.size, next(iter(self._graph.entries.values()), None)
         if workers == 1 or entry is None:
             return None
-        for layer in (each for each in self._graph.layers if isinstance(each, DataShaped)):
+        if layer := next((each for each in self._graph.layers if isinstance(each, DataShaped)), None):
             raise layer.spec.error(f"{layer.type} cannot be spread over {workers} workers; train with --ranks 1")
         if (batch := _batch_of(entry)) < workers:
             raise entry.spec.error(f"expected a sample for each of {workers} workers, found a batch of {batch}")
@@ -73,10 +73,12 @@ class Partition:
 
     def _is_wanted_whole(self, layer: Layer) -> bool:
         """A worker's scalars are means over its samples, which serve only as losses and metrics."""
-        scalars, arrays = ({blob.name for blob in layer.outputs if bool(blob.shape) == of} for of in (False, True))
-        reported = arrays & self._unread if self._graph.job.neuralnet.report_outputs else ()
-        summed = any(tensor.rank for tensor, _ in layer.objective) or (isinstance(layer, Dummy) and layer.is_loss)
-        return bool(scalars - self._unread or (scalars and arrays) or reported or summed or isinstance(layer, Output))
+        scalars = {blob.name for blob in layer.outputs if not blob.shape}
+        arrays = {blob.name for blob in layer.outputs if blob.shape}
+        passes_on_scalars = bool(scalars - self._unread or (scalars and arrays))
+        is_reported = self._graph.job.neuralnet.report_outputs and bool(arrays & self._unread)
+        is_summed = any(tensor.rank for tensor, _ in layer.objective) or (isinstance(layer, Dummy) and layer.is_loss)
+        return passes_on_scalars or is_reported or is_summed or isinstance(layer, Output)
 
     def _can_split_outputs(self, layer: Layer) -> bool:
         if not (isinstance(layer, Linear) and layer.can_split_outputs):

@@ -63,10 +63,8 @@ class Rank(Role):
         for graph in (learner.graph, *(each.graph for each in evaluators)):
             for layer in graph.data_layers:
                 statistics = [zlib.crc32(each.tobytes()) for each in layer.statistics().values()]
-                facts[f"data for layer {layer.name!r} of the {graph.phase} net"] = [
-                    layer.source.fingerprint,
-                    statistics,
-                ]
+                name = f"data for layer {layer.name!r} of the {graph.phase} net"
+                facts[name] = layer.source.fingerprint, statistics
         facts["weights"] = [zlib.crc32(param.value.data) for param in learner.graph.owners]
         self._world.check_same(facts)
 
@@ -74,24 +72,28 @@ class Rank(Role):
     def running(self, learner: Learner, evaluators: Sequence[Evaluator]) -> Iterator[StopRequest]:
         """Every rank leaves it as the first does: finished, or interrupted."""
         self.watchdog.stop_signal = ending = 0
-        if isinstance(learner, AsynchronousLearner):
-            self._stop = GroupsStop(self.watchdog, learner)
+        served = learner if isinstance(learner, AsynchronousLearner) else None
+        if served:
+            self._stop = GroupsStop(self.watchdog, served)
         with self._stop as stop:
             self._check_same_start(learner, evaluators)
-            if isinstance(learner, AsynchronousLearner):
-                learner.start_serving()
+            if served:
+                served.start_serving()
             try:
                 yield stop
             except Interrupted as request:
                 ending = request.signal_number
-            if isinstance(learner, AsynchronousLearner):
-                if self.leads and learner.step < learner.graph.job.train_steps:  # it may have stopped early
-                    self.watchdog.stop_signal = ending or signal.SIGTERM
-                learner.finish()
-                if self.leads and ending and learner.lag:
-                    _log.info("The worker groups were still %d steps apart; all resume from this one.", learner.lag)
+            if served:
+                self._end_all_groups(served, ending)
             if ending := self._world.gather(ending)[0]:
                 raise Interrupted(ending)
+
+    def _end_all_groups(self, learner: AsynchronousLearner, signal_number: int) -> None:
+        if self.leads and learner.step < learner.graph.job.train_steps:  # it may have stopped early
+            self.watchdog.stop_signal = signal_number or signal.SIGTERM
+        learner.finish()
+        if self.leads and signal_number and learner.lag:
+            _log.info("The worker groups were still %d steps apart; all resume from this one.", learner.lag)
 
     def remarks(self, learner: Learner) -> Iterator[str]:
         assert isinstance(learner, TeamLearner)

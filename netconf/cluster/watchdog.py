@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 from netconf.cluster.launch import RESUME
 from netconf.cluster.mpi import MPI
 from netconf.config.errors import Error, InputError, RunError
+from netconf.report.notes import format_text
 from netconf.train.signals import Interrupted
 
 _POLL_SECONDS, _BEAT_SECONDS = 0.05, 0.5
@@ -50,7 +51,7 @@ class Failure(NamedTuple):
 
 def say_last_words(failure: Failure) -> None:
     for problem in failure.problems:
-        print(f"error: {problem}", file=sys.__stderr__, flush=True)
+        print(format_text(f"error: {problem}"), file=sys.__stderr__, flush=True)
 
 
 class Watchdog:

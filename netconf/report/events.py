@@ -11,6 +11,7 @@ import google_crc32c
 from tensorboard.compat.proto import event_pb2, summary_pb2
 
 from netconf.config.errors import RunError
+from netconf.report.notes import format_text
 
 _PREFIX = "events.out.tfevents."
 
@@ -31,7 +32,10 @@ class EventFile:
         self.add(step, (summary_pb2.Summary.Value(tag=tag, simple_value=float(each)) for tag, each in values.items()))
 
     def add(self, step: int, summaries: Iterable[object]) -> None:
-        self._write(step=step, summary=summary_pb2.Summary(value=summaries))
+        summary = summary_pb2.Summary(value=summaries)
+        for value in summary.value:
+            value.tag = format_text(value.tag)  # `tensorboard --inspect` prints it
+        self._write(step=step, summary=summary)
 
     def add_graph(self, step: int, graph_def: bytes) -> None:
         self._write(step=step, graph_def=graph_def)

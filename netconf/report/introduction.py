@@ -13,19 +13,14 @@ from netconf.net.passes import Pass
 from netconf.report import pictures, summaries
 from netconf.report.events import EventFile
 from netconf.report.outline import outline
-from netconf.report.terminal import samples_in_step
 from netconf.train.confusion import class_names, labels_each_record
 from netconf.train.learner import Learner
-from netconf.train.watching import is_image, main_scorers
+from netconf.train.watching import is_image
 
 _IMAGES_SHOWN, _TILE = 8, 80
 _NAMED_ALREADY = {"seed", "train_steps", "updater.type", "updater.momentum", "updater.weight_decay"} | {
     f"updater.learning_rate.{field}" for field in ("base_lr", "type")
 }
-
-
-def is_bgr(graph: Graph) -> bool:
-    return any(layer.spec.store_conf.channel_order == "BGR" for layer in graph.data_layers[:1])
 
 
 def introduce(folder: Path, events: EventFile, job: Job, learner: Learner) -> None:
@@ -39,21 +34,22 @@ def introduce(folder: Path, events: EventFile, job: Job, learner: Learner) -> No
         values_seen, labels = _next_batch(learner, layer)
         events.add(learner.step, [summaries.histogram(f"input/{layer.name}", values_seen)])
         if is_image(values_seen.shape):
-            tiles = pictures.to_bytes(values_seen[:_IMAGES_SHOWN], is_bgr(graph))
+            tiles = pictures.to_bytes(values_seen[:_IMAGES_SHOWN], pictures.is_bgr(graph))
             picture = pictures.sheet(tiles, _TILE, _captions(graph, labels, len(values_seen))[:_IMAGES_SHOWN])
             events.add(learner.step, [summaries.image(f"batch/{layer.name}", picture)])
 
 
 def _hyperparameters(job: Job, learner: Learner) -> dict[str, str | float]:
     conf = learner.graph.job
-    updater, overridden = conf.updater, {override_path(each): each.partition("=")[2].strip() for each in job.overrides}
+    updater = conf.updater
+    overridden = {override_path(each): each.partition("=")[2].strip() for each in job.overrides}
     return {
         "updater": updater.type,
         "learning_rate": updater.learning_rate.base_lr,
         "schedule": updater.learning_rate.type,
         "momentum": updater.momentum,
         "weight_decay": updater.weight_decay,
-        "batch_size": samples_in_step(learner),
+        "batch_size": learner.samples_in_step,
         "steps": conf.train_steps,
         "seed": conf.seed,
         **{path: _number_if_one(text) for path, text in overridden.items() if path not in _NAMED_ALREADY},
@@ -70,10 +66,8 @@ def _number_if_one(text: str) -> str | float:
 def _next_batch(learner: Learner, layer: RecordInput) -> tuple[np.ndarray, np.ndarray | None]:
     """The next step's values and labels, augmented as they will be. The step still gets them."""
     graph = learner.graph
-    preparers = (
-        each for each in graph.layers if each.type == "kImagePreprocess" and graph.sources[each] == [layer.name]
-    )
-    layers = [layer, *list(preparers)[:1]]
+    readers = [each for each in graph.layers if graph.sources[each] == [layer.name]]
+    layers = [layer, *(each for each in readers if each.type == "kImagePreprocess")][:2]
     preview = Pass(graph, layers, (), updates_state=False)
     seen = preview.plan.keep(layers[-1].y)
     preview.compile()
@@ -84,5 +78,5 @@ def _next_batch(learner: Learner, layer: RecordInput) -> tuple[np.ndarray, np.nd
 def _captions(graph: Graph, labels: np.ndarray | None, count: int) -> list[list[str]]:
     if labels is None or labels.size != count:
         return []
-    names = class_names(graph, main_scorers(graph)[0].classes) if labels_each_record(graph) else []
+    names = class_names(graph) if labels_each_record(graph) else []
     return [[names[int(label)] if 0 <= label < len(names) else f"{label:.4g}"] for label in labels.ravel()]

@@ -9,7 +9,6 @@ from netconf.report import pictures, summaries
 from netconf.report.budget import Budget
 from netconf.report.classes import CLASS_HEADER, class_rows
 from netconf.report.events import EventFile
-from netconf.report.introduction import is_bgr
 from netconf.train.confusion import Confusion
 from netconf.train.evaluator import Evaluator
 from netconf.train.loop import Listener
@@ -64,11 +63,10 @@ def _summaries(evaluator: Evaluator, confusion: Confusion) -> Iterator[Any]:
     if confusion.matrix is not None:
         yield summaries.image("confusion_matrix", pictures.confusion_picture(confusion.matrix, names))
     if worst:
-        rows = [
-            (evaluator.record_name(m.record), names[m.label], names[m.choice], f"{m.probability:.3f}") for m in worst
-        ]
+        records = evaluator.record_names([m.record for m in worst])
+        rows = [(record, names[m.label], names[m.choice], f"{m.probability:.3f}") for record, m in zip(records, worst)]
         yield summaries.text_table("worst_mistakes/records", ("record", "true class", "predicted", "probability"), rows)
     if images := [mistake.image for mistake in worst[:_MISTAKES_SHOWN] if mistake.image is not None]:
         captions = [(names[m.label], f"as {names[m.choice]}") for m in worst]
-        tiles = pictures.to_bytes(np.stack(images), is_bgr(evaluator.graph))
+        tiles = pictures.to_bytes(np.stack(images), pictures.is_bgr(evaluator.graph))
         yield summaries.image("worst_mistakes/images", pictures.sheet(tiles, _TILE, captions))

@@ -6,7 +6,6 @@ from typing import Any
 from netconf.report import pictures, summaries
 from netconf.report.budget import Budget
 from netconf.report.events import EventFile
-from netconf.report.introduction import is_bgr
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
 from netconf.train.watching import is_image
@@ -54,5 +53,5 @@ class ParameterReporter(Listener):
         )
         if layer and layer.sources and is_image(layer.x.shape) and is_image((weight := layer.params[0]).layout):
             filters = weight.value.reshape(weight.layout)[:_FILTERS_SHOWN]
-            tiles = pictures.to_bytes(filters, is_bgr(self._graph), each_alone=True)
+            tiles = pictures.to_bytes(filters, pictures.is_bgr(self._graph), each_alone=True)
             yield summaries.image(f"filters/{layer.name}", pictures.sheet(tiles, _TILE))

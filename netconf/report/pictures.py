@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from netconf.config.tree import printable
+from netconf.net.graph import Graph
 from netconf.report.tables import shortened
 
 _LETTER, _LINE, _GAP = 8, 15, 4  # pixels
@@ -16,11 +17,15 @@ _CARD = 340  # TensorBoard shrinks a picture to about 340 x 210 until it is clic
 _WHITE, _BLUE = (255, 255, 255), (23, 78, 166)
 
 
-def to_bytes(batch: np.ndarray, is_bgr: bool, each_alone: bool = False) -> np.ndarray:
+def is_bgr(graph: Graph) -> bool:
+    return any(layer.spec.store_conf.channel_order == "BGR" for layer in graph.data_layers[:1])
+
+
+def to_bytes(batch: np.ndarray, bgr: bool, each_alone: bool = False) -> np.ndarray:
     """(N, H, W, RGB), with the values stretched from black to white. Channels that are no colours are averaged."""
     batch = np.nan_to_num(batch.reshape(len(batch), -1, *batch.shape[-2:]), posinf=0, neginf=0)
     stride = max(max(batch.shape[-2:]) // (2 * _LARGEST_TILE), 1)
-    batch = batch[:, :: -1 if is_bgr else 1, ::stride, ::stride]
+    batch = batch[:, :: -1 if bgr else 1, ::stride, ::stride]
     batch = batch if batch.shape[1] == 3 else batch.mean(axis=1, keepdims=True)
     axes = (1, 2, 3) if each_alone else None
     low, high = batch.min(axis=axes, keepdims=True) / 2, batch.max(axis=axes, keepdims=True) / 2  # never overflows

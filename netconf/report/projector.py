@@ -10,12 +10,11 @@ from PIL import Image
 from netconf.config.errors import RunError, suggest
 from netconf.config.section import Section
 from netconf.config.tree import printable, quote
-from netconf.report.introduction import is_bgr
-from netconf.report.pictures import to_bytes
+from netconf.report.pictures import is_bgr, to_bytes
 from netconf.train.confusion import class_names, labels_each_record
 from netconf.train.evaluator import Evaluator
 from netconf.train.loop import Listener
-from netconf.train.watching import EvaluationPass, Watcher, main_scorers
+from netconf.train.watching import EvaluationPass, Watcher
 
 _MOST_RECORDS, _MOST_VALUES, _LONGEST_VECTOR, _THUMBNAIL = 5000, 5_000_000, 100_000, 32
 
@@ -75,18 +74,18 @@ class Projector(Listener):
         config = ProjectorConfig()
         entry = config.embeddings.add(tensor_name=self._name, tensor_path="vectors.tsv", metadata_path="records.tsv")
         np.savetxt(folder / entry.tensor_path, self._vectors, "%.5g", "\t")
-        (folder / entry.metadata_path).write_text(self._metadata(self._evaluator), encoding="utf-8")
+        (folder / entry.metadata_path).write_text(self._metadata(), encoding="utf-8")
         if self._thumbnails:
             entry.sprite.image_path, entry.sprite.single_image_dim[:] = "thumbnails.png", (_THUMBNAIL, _THUMBNAIL)
             self._sprite().save(folder / entry.sprite.image_path)
         (folder / "projector_config.pbtxt").write_text(str(config), encoding="utf-8")
 
-    def _metadata(self, evaluator: Evaluator) -> str:
+    def _metadata(self) -> str:
         """The projector expects a header only above several columns."""
-        records = [printable(evaluator.record_name(i)) for i in range(len(self._vectors))]
+        records = [printable(name) for name in self._evaluator.record_names(range(len(self._vectors)))]
         if not self._labels:
             return "".join(f"{record}\n" for record in records)
-        names = dict(enumerate(class_names(evaluator.graph, main_scorers(evaluator.graph)[0].classes)))
+        names = dict(enumerate(class_names(self._evaluator.graph)))
         rows = (f"{printable(names.get(label, 'ignored'))}\t{record}\n" for label, record in zip(self._labels, records))
         return "class\trecord\n" + "".join(rows)
 

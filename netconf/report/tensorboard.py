@@ -6,7 +6,6 @@ from pathlib import Path
 
 from netconf.config.job import Job
 from netconf.report.events import EventFile
-from netconf.report.terminal import samples_in_step
 from netconf.train.evaluator import Evaluator
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
@@ -17,7 +16,7 @@ class CurveReporter(Listener):
 
     def __init__(self, folder: Path, phases: Sequence[str], learner: Learner) -> None:
         self.files = {phase: EventFile(folder / phase, learner.step) for phase in phases}
-        self._learner, self._samples = learner, samples_in_step(learner)
+        self._learner, self._samples = learner, learner.samples_in_step
         self._seconds, self._since, self._reported_step = 0.0, time.perf_counter(), learner.step
 
     def on_report(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:

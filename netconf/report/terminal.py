@@ -27,14 +27,10 @@ def format_best(best: Mapping[str, Any]) -> str:
     return f"{best['phase']} {format_metrics({best['metric']: best['value']})} at step {best['step']}"
 
 
-def samples_in_step(learner: Learner) -> int:
-    return learner.graph.layers[0].y.shape[0] * learner.graph.job.updater.accumulate
-
-
 class LineReporter(Listener):
     def __init__(self, learner: Learner) -> None:
         job = learner.graph.job
-        self._last_step, self._batch, self._every_report = job.train_steps, samples_in_step(learner), job.disp_freq > 0
+        self._last_step, self._batch, self._every_report = job.train_steps, learner.samples_in_step, job.disp_freq > 0
         self._epoch_steps = epoch_steps(learner.graph) if job.has("epochs") else 0
         self._polls: deque[tuple[float, int]] = deque(maxlen=_POLLS_IN_SPEED)
         self._next_line = 0.0

@@ -9,7 +9,7 @@ from netconf.config.errors import suggest
 from netconf.config.section import Section
 from netconf.train.evaluator import Evaluator
 
-_SHOULD_RISE = re.compile(r"(?<![a-z])(acc|top.?\d|precision|recall|auc|m?iou|f1|r2)(?!.*(loss|err))", re.IGNORECASE)
+_GAINS = re.compile(r"(?<![a-z])(acc|top.?\d|precision|recall|auc|m?iou|f1|r2)(?!.*loss)")
 
 
 def keeps_best(job: Section) -> bool:
@@ -17,7 +17,8 @@ def keeps_best(job: Section) -> bool:
 
 
 def should_rise(metric: str) -> bool:
-    return bool(_SHOULD_RISE.search(metric.rpartition("/")[2]))
+    name = metric.rpartition("/")[2].lower()
+    return bool(_GAINS.search(name)) and not re.search(r"(?<![a-z])err|error|err$", name)
 
 
 class Judge:

@@ -1,12 +1,10 @@
 """Checkpoints: safetensors files with the parameters by name, and all else that an exact resumption needs."""
 
-import dataclasses
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import numpy as np
@@ -15,26 +13,32 @@ import safetensors.numpy
 
 from netconf.config.errors import InputError, RunError
 from netconf.config.tree import printable
+from netconf.train.drafts import drafted
 from netconf.train.progress_layout import check_progress
 
 FORMAT_VERSION = 1
 # How the names of arrays start, unless they are parameters.
 OTHER_ARRAYS = UPDATER, CARRIED, STATISTICS = "updater/", "carried/", "data/"
 _KEY = "netconf"
+_Sums = dict[str, tuple[float, int]]  # for each metric, its total and the number of samples
 _SIGNS_OF_DAMAGE = safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError
 
 
 @dataclass(frozen=True)
 class Progress:
-    """All of a checkpoint apart from its arrays. Random state is the job's seed and `step`."""
+    """All of a checkpoint apart from its arrays. Random state is the job's seed and `step`.
+
+    The names are those in the file, so they cannot change. A reader skips those it does not know.
+    """
 
     step: int
     job: str  # as run, with the shape of each data layer's records written out
     job_path: str
     overrides: list[str]  # what makes `job` from the file at `job_path`
     data: dict[str, dict]  # for each data layer: position, fingerprint, class names and any vocabulary
-    unreported: dict[str, list]  # the training metrics since the last report, as (total, samples)
+    unreported: _Sums  # the training metrics since the last report
     reported: dict[str, float]
+    window: list[_Sums] = field(default_factory=list)  # those of each of the last `disp_window` steps
     epoch_steps: int = 0  # if the job counts epochs
     best: dict | None = None  # the best evaluation so far
 
@@ -81,15 +85,17 @@ class Checkpoint(Weights):
         super().__init__(path)
         with self._reading():
             self._file = safetensors.safe_open(path, "np")
-            fields = json.loads((self._file.metadata() or {}).get(_KEY, "null"))
-            if fields and (version := fields.pop("version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"{self.name}: a newer netconf wrote it: expected format {FORMAT_VERSION}, found {version}"
-                )
-            self.progress = Progress(**fields) if fields else None
-            if self.progress:
-                check_progress(vars(self.progress))
+            if record := json.loads((self._file.metadata() or {}).get(_KEY, "null")):
+                self.progress = self._progress_in(record)
         self.names = set(self._file.keys())
+
+    def _progress_in(self, record: dict) -> Progress:
+        if (version := record["version"]) > FORMAT_VERSION:
+            found = f"expected format {FORMAT_VERSION}, found {version}"
+            raise InputError(f"{self.name}: a newer netconf wrote it: {found}; upgrade netconf")
+        progress = Progress(**{each.name: record[each.name] for each in fields(Progress) if each.name in record})
+        check_progress(vars(progress))
+        return progress
 
     def array(self, name: str) -> np.ndarray:
         with self._reading():
@@ -106,28 +112,13 @@ class Checkpoint(Weights):
             raise self.damaged(error) from None
 
 
-def _flush(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
-
-
 def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Progress) -> None:
-    """The file appears whole or not at all."""
-    draft = path.with_name(f".{path.name}.partial")
-    metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(progress)})}
+    metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, **vars(progress)})}
     try:
-        draft.touch()
-        mode = draft.stat().st_mode  # safetensors would make the file private
-        safetensors.numpy.save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()}, draft, metadata)
-        draft.chmod(mode)
-        _flush(draft)
-        draft.replace(path)
-        with suppress(OSError):  # not every file system can
-            _flush(path.parent)  # so that a power cut cannot undo this, yet keep the deletion of an older one
+        with drafted(path) as draft:
+            draft.touch()
+            mode = draft.stat().st_mode  # safetensors would make the file private
+            safetensors.numpy.save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, draft, metadata)
+            draft.chmod(mode)
     except (OSError, safetensors.SafetensorError) as error:
-        with suppress(OSError):
-            draft.unlink()
         raise RunError(f"cannot write the checkpoint {printable(str(path))}: {error}") from None

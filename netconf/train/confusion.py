@@ -13,8 +13,9 @@ from netconf.train.watching import EvaluationPass, main_scorers
 MOST_CLASSES_IN_MATRIX = 2000
 
 
-def class_names(graph: Graph, count: int) -> list[str]:
-    """A class that the data does not name has its number."""
+def class_names(graph: Graph) -> list[str]:
+    """Of the classes that the net scores. One that the data does not name has its number."""
+    count = main_scorers(graph)[0].classes
     names = next(filter(None, map(_names_in, graph.data_layers)), [])[:count]
     return names + [str(number) for number in range(len(names), count)]
 
@@ -41,7 +42,7 @@ class Confusion:
         self._graph, self._worst_kept, self._seen = graph, worst_kept, 0
         self._has_probabilities = isinstance(scorer, LogLoss) or isinstance(scorer.sources[0].producer, Softmax)
         size = scorer.classes
-        self.names = class_names(graph, size)
+        self.names = class_names(graph)
         self._labelled, self._chosen, self._right = np.zeros((3, size), np.int64)
         self.matrix = np.zeros((size, size), np.int64) if size <= MOST_CLASSES_IN_MATRIX else None  # [label, choice]
         self.worst: list[Mistake] = []

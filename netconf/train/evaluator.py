@@ -1,6 +1,5 @@
 """Testing and validation."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,13 +9,12 @@ from netconf.data.batches import Batch, every_record
 from netconf.layers.layer import Phase
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
+from netconf.net.pass_cache import PassCache
 from netconf.net.passes import input_shapes
 from netconf.net.wiring import has_own_data
 from netconf.plan.tensor import Shape
 from netconf.train.schedule import Periodic
 from netconf.train.watching import EvaluationPass, Watcher
-
-_CACHED_PASSES = 4
 
 
 def take_text(graph: Graph) -> str:
@@ -37,7 +35,7 @@ class Evaluator:
         self.count_field = f"{event}_steps"
         self.batch_count: int = getattr(job, self.count_field)  # 0 for every record once
         self.enabled = self.batch_count > 0 or not job.has(self.count_field)
-        self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
+        self._compiled = PassCache(self._compile)
 
     def _compile(self, shapes: tuple[tuple[str, Shape], ...], fed: tuple[str, ...]) -> EvaluationPass:
         with self.graph.reshaped(dict(shapes)):
@@ -62,13 +60,13 @@ class Evaluator:
     def _for_full_batches(self) -> EvaluationPass:
         return self._compiled(tuple((layer.name, layer.declared_shape) for layer in self.graph.data_layers), ())
 
-    def record_name(self, count: int) -> str:
-        """The file or row of the record that the latest evaluation read after `count` others."""
+    def record_names(self, places: Sequence[int]) -> list[str]:
+        """The files or rows of the records at these places in the latest evaluation."""
         layer = self.graph.data_layers[0]
         if self.batch_count:
-            first = layer.batches.position - self.batch_count * layer.declared_shape[0]
-            count = int(layer.order().indices(first + count, 1)[0])
-        return layer.source.record_name(count)
+            count = self.batch_count * layer.declared_shape[0]
+            places = layer.order().indices(layer.batches.position - count, count)[list(places)].tolist()
+        return [layer.source.record_name(number) for number in places]
 
     def metric_names(self) -> list[str]:
         return self._for_full_batches().metric_names
@@ -101,10 +99,8 @@ class Evaluator:
         used: dict[EvaluationPass, None] = {}
         for i, batches in enumerate(self._batches(step, turn, turns)):
             between_batches()
-            shapes = tuple(
-                (layer.name, (len(batch.data), *layer.declared_shape[1:])) for layer, batch in zip(layers, batches)
-            )
-            used[evaluation := self._compiled(shapes, ())] = None
+            shapes = [(layer.name, (len(each.data), *layer.declared_shape[1:])) for layer, each in zip(layers, batches)]
+            used[evaluation := self._compiled(tuple(shapes), ())] = None
             if i == 0:
                 evaluation.take_metrics()  # what an interrupted evaluation left
             evaluation.run({}, batches, i * turns + turn)

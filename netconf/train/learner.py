@@ -1,6 +1,5 @@
 """The training step: forward, backward and update, recorded as one plan."""
 
-import functools
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 
@@ -12,14 +11,13 @@ from netconf.layers.layer import Metric
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means, MeteredPass
+from netconf.net.pass_cache import PassCache
 from netconf.net.passes import input_shapes
 from netconf.plan.plan import Plan
 from netconf.plan.tensor import Shape, Tensor
 from netconf.train.accumulation import Accumulator, run_update, split_feed
 from netconf.train.rates import rate_schedule
 from netconf.train.updaters import UPDATERS, Updater
-
-_CACHED_PASSES = 4
 
 
 class StepPass(MeteredPass):
@@ -62,12 +60,18 @@ class Learner:
         self.updater = UPDATERS[job.updater.type](job.updater, graph.trained_params)
         self._accumulator = Accumulator(self._record_update, graph.backend) if job.updater.accumulate > 1 else None
         self.step: int = job.step  # the next one to take
-        self._compiled = functools.lru_cache(_CACHED_PASSES)(self._compile)
+        self._compiled = PassCache(self._compile)
         self._latest: StepPass | None = None
         self._batches_in_step = 1
         self.unreported = Means()  # of the steps since the last report
         self.window: deque[Means] = deque(maxlen=job.disp_window)  # of the latest steps, if reports span those
         self.reported: dict[str, float] = {}
+
+    @property
+    def samples_in_step(self) -> int:
+        """Counted at the first input; a net without any has the first layer that gives an array stand for it."""
+        shapes = (blob.shape for layer in (*self.graph.entries.values(), *self.graph.layers) for blob in layer.outputs)
+        return next(filter(None, shapes), (1,))[0] * self.graph.job.updater.accumulate
 
     def _record_update(self, plan: Plan, gradients: Mapping[Param, Tensor]) -> None:
         self.updater.record(plan, gradients)

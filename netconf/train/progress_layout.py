@@ -1,5 +1,6 @@
-"""What the JSON in a checkpoint must look like. The file may be a stranger's."""
+"""What the JSON in a checkpoint, and in a run's record, must look like. The files may be a stranger's."""
 
+import os
 from typing import Any
 
 from netconf.config.json_patterns import check_json, nullable
@@ -14,6 +15,11 @@ _NUMBERS = {"name": str, "kind": {NUMBER}, "unit": nullable(str), "mean": float,
 
 def _has(value: Any, key: str) -> bool:
     return isinstance(value, dict) and bool(value.get(key))
+
+
+def _written(record: Any, patterns: dict[str, Any]) -> dict[str, Any]:
+    """For keys that may be left out."""
+    return {key: each for key, each in patterns.items() if isinstance(record, dict) and key in record}
 
 
 def _input(column: Any) -> dict:
@@ -38,8 +44,7 @@ def _data_layer(record: Any) -> dict:
     form = {"name": str, "backend": str, "shape": _SHAPE, "class_names": nullable([str]), "fitted": nullable(_table)}
     form |= {"label_shape": nullable(_SHAPE), "uncropped_shape": nullable(_SHAPE)}
     others = {"position": _COUNT, "fingerprint": str, "vocabulary": str, "class_names": nullable([str])}
-    written = record if isinstance(record, dict) else {}
-    return {key: each for key, each in others.items() if key in written} | (form if "shape" in written else {})
+    return _written(record, others) | (form if isinstance(record, dict) and "shape" in record else {})
 
 
 def _mean(pair: Any) -> Any:
@@ -47,19 +52,37 @@ def _mean(pair: Any) -> Any:
     return [float] if isinstance(pair, list) and len(pair) == 2 and pair[1] else set()
 
 
+def _path(text: Any) -> Any:
+    return set() if b"\0" in os.fsencode(str(text)) else str
+
+
+_METRICS = {str: float}
+_BEST = nullable({"step": _COUNT, "phase": str, "metric": str, "value": float, str: _METRICS})
 _PROGRESS = {
     "step": _COUNT,
     "job": str,
-    "job_path": lambda path: set() if "\0" in str(path) else str,
+    "job_path": _path,
     "overrides": [str],
     "data": {str: _data_layer},
     "unreported": {str: _mean},
-    "reported": {str: float},
+    "reported": _METRICS,
+    "window": [{str: _mean}],
     "epoch_steps": _COUNT,
-    "best": nullable({"step": _COUNT, "phase": str, "metric": str, "value": float, str: dict}),
+    "best": _BEST,
 }
 
 
 def check_progress(fields: dict[str, Any]) -> None:
     """Raises a ValueError if they cannot be those of a `Progress`."""
     check_json(fields, _PROGRESS, "its record")
+
+
+def check_run_record(record: Any) -> None:
+    """Raises a ValueError unless it names a job."""
+    check_json(record, {"job": _path} | _written(record, {"relative_job": _path}), "the record")
+
+
+def check_status(status: Any) -> None:
+    """Raises a ValueError unless it is as a run writes it."""
+    results = {"step": _COUNT, "best": _BEST} | dict.fromkeys(("train", "validation", "test"), _METRICS)
+    check_json(status, {"state": str} | _written(status, results), "the status")

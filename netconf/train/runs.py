@@ -16,8 +16,11 @@ from netconf.config.job import Job
 from netconf.config.paths import expand_home
 from netconf.config.tree import printable
 from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint
+from netconf.train.drafts import drafted
+from netconf.train.progress_layout import check_run_record, check_status
 
 JOB_COPY, _RECORD = "job.prototxt", "run.json"
+_JOB_PATHS = "job", "relative_job"
 _log = logging.getLogger(__name__)
 
 
@@ -26,16 +29,20 @@ class Run:
     folder: Path
 
     def record(self) -> dict:
-        with suppress(OSError, ValueError):
-            return dict(json.loads((self.folder / _RECORD).read_bytes()))
-        return {}
+        """What can be made out of it: nothing, or the job's paths, or those and the `status`."""
+        record = {}
+        with suppress(OSError, ValueError, RecursionError):
+            check_run_record(found := json.loads((self.folder / _RECORD).read_bytes()))
+            record = {key: found[key] for key in _JOB_PATHS if key in found}
+            check_status(status := found.get("status"))
+            record["status"] = status
+        return record
 
     def is_of(self, job_path: Path) -> bool:
         """By either path, so that the workspace may move with or without the job file."""
-        record, job_path = self.record(), job_path.resolve()
-        return any(
-            (self.folder / record[key]).resolve() == job_path for key in ("job", "relative_job") if key in record
-        )
+        record = self.record()
+        paths = [os.path.realpath(self.folder / record[key]) for key in _JOB_PATHS if key in record]
+        return os.path.realpath(job_path) in paths
 
     def describe(self, job: Job) -> None:
         path = job.path.resolve()
@@ -48,13 +55,8 @@ class Run:
             self._write(_RECORD, json.dumps(self.record() | {"status": status}, indent=2))
 
     def _write(self, name: str, text: str) -> None:
-        (draft := self.folder / f".{name}.partial").write_text(text, encoding="utf-8")
-        draft.replace(self.folder / name)
-
-    def remove_drafts(self) -> None:
-        """Those that a killed process left, safetensors' own included. Only the run's holder may."""
-        for draft in (*self.folder.glob(".*.partial"), *self.folder.glob(".tmp??????")):
-            draft.unlink()
+        with drafted(self.folder / name) as draft:
+            draft.write_text(text, encoding="utf-8")
 
     def link_best(self, checkpoint: Path | None) -> None:
         with suppress(OSError):  # some file systems have no links
@@ -66,7 +68,7 @@ class Run:
         return self.folder / f"step-{step}.safetensors"
 
     def checkpoint_steps(self) -> list[int]:
-        matches = (re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in self.folder.iterdir())
+        matches = (re.fullmatch(r"step-(0|[1-9][0-9]*)\.safetensors", path.name) for path in self.folder.glob("step-*"))
         return sorted(int(match[1]) for match in matches if match)
 
     def newest_checkpoint(self) -> Checkpoint | None:

@@ -4,7 +4,6 @@ Finite weights can still give a loss that is not. So a checkpoint is on trial un
 and only then are older ones deleted.
 """
 
-import dataclasses
 import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,13 +18,14 @@ from netconf.net.graph import Graph
 from netconf.train.best import Judge, keeps_best
 from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint, Weights, write_checkpoint
 from netconf.train.divergence import Diverged, next_loss_is_finite, spoilt_state
-from netconf.train.epochs import epoch_steps, note_stretched_cosine
+from netconf.train.drafts import drafted, remove_drafts
+from netconf.train.epochs import note_stretched_cosine
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
 from netconf.train.runs import Run
 from netconf.train.schedule import Periodic
 from netconf.train.signals import Interrupted
-from netconf.train.state import capture, restore, spoilt_params
+from netconf.train.state import capture, check_array_names, restore, spoilt_params
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class _Trial(NamedTuple):
 
 class Saver(Listener):
     def __init__(self, job: Job, learner: Learner, other_graphs: Sequence[Graph], judge: Judge) -> None:
+        check_array_names(learner)
         self._job, self._learner, self._other_graphs, self._judge = job, learner, other_graphs, judge
         self._kept_as_best: set[int] = set()
         self._trial: _Trial | None = None
@@ -54,11 +55,12 @@ class Saver(Listener):
     def begin(self, run: Run) -> None:
         """Once the run is held. One that goes on in a new folder takes its best checkpoint along."""
         self._check_not_overtaken(run)
-        run.remove_drafts()
+        remove_drafts(run.folder)
         self._kept_as_best = self._best_steps()
         for path in map(run.checkpoint_path, self._kept_as_best):
             if self.newest and not path.exists() and (earlier := self.newest.with_name(path.name)).exists():
-                shutil.copyfile(earlier, path.with_name(f".{path.name}.partial")).replace(path)
+                with drafted(path) as draft:
+                    shutil.copyfile(earlier, draft)
 
     def _check_not_overtaken(self, run: Run) -> None:
         for path in (run.checkpoint_path(step) for step in run.checkpoint_steps() if step > self._learner.step):
@@ -101,23 +103,21 @@ class Saver(Listener):
         return path if path and path.exists() else None
 
     def _write(self, path: Path) -> None:
-        arrays, progress = capture(self._learner, self._job, self._other_graphs)
+        arrays, progress = capture(self._learner, self._job, self._other_graphs, self._judge.scheduled_best)
         if spoilt := spoilt_params(self._learner, arrays):
             raise spoilt_state(self._learner.graph, progress.step, spoilt)
-        epoch = epoch_steps(self._learner.graph)
-        write_checkpoint(
-            path, arrays, dataclasses.replace(progress, epoch_steps=epoch, best=self._judge.scheduled_best)
-        )
+        write_checkpoint(path, arrays, progress)
 
     def _best_steps(self) -> set[int]:
         bests = (self._judge.best, self._judge.scheduled_best) if keeps_best(self._job.conf) else ()
         return {best["step"] for best in bests if best}
 
     def _unwanted(self, trial: _Trial) -> set[int]:
-        job, steps = self._job.conf, trial.run.checkpoint_steps()
+        job = self._job.conf
         unwanted = {step for step in self._kept_as_best if not Periodic.of(job, "checkpoint").fires(step)}
         if job.keep_checkpoints:
-            others = [step for step in steps if step <= trial.step and step not in unwanted - trial.bests]
+            former_bests = unwanted - trial.bests
+            others = [step for step in trial.run.checkpoint_steps() if step <= trial.step and step not in former_bests]
             unwanted.update(others[: -job.keep_checkpoints])
         return unwanted - trial.bests - {trial.step}
 

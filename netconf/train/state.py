@@ -1,33 +1,41 @@
 """Moving a learner's whole state into a checkpoint and back."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from netconf.config.errors import InputError, Problems
 from netconf.config.job import Job, job_text
+from netconf.config.tree import quote
 from netconf.data.job_data import Learnt
 from netconf.layers.inputs import RecordInput
-from netconf.layers.layer import Layer
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
-from netconf.plan.tensor import Shape, Tensor
-from netconf.train.checkpoint import Progress, Weights
+from netconf.plan.tensor import Tensor
+from netconf.train.checkpoint import CARRIED, STATISTICS, UPDATER, Progress, Weights
+from netconf.train.epochs import epoch_steps
 from netconf.train.learner import Learner
 
 _FORM_OF_TESTING = ("backend", "shape", "label_shape", "uncropped_shape")
-_STATISTICS = "data/"  # before the name of a mean file, among a checkpoint's arrays
-_CARRIED = "carried/"
 
 
 def _saved_tensors(learner: Learner) -> Iterator[tuple[str, Param, Tensor]]:
     for param in learner.graph.owners:
         yield param.name, param, param.tensor
         for slot, tensor in learner.updater.state.get(param, {}).items():
-            yield f"updater/{slot}/{param.name}", param, tensor
+            yield f"{UPDATER}{slot}/{param.name}", param, tensor
+
+
+def check_array_names(learner: Learner) -> None:
+    """A clash would only show when the run is over, as a checkpoint that is wrong or cannot be opened."""
+    taken = {"__metadata__", *_carried(learner.graph)}  # the first by safetensors
+    for name, param, _ in _saved_tensors(learner):
+        if name in taken:
+            raise param.layer.error(f"a checkpoint needs the name {quote(name)} for itself; rename that parameter")
+        taken.add(name)
 
 
 def spoilt_params(learner: Learner, arrays: Mapping[str, np.ndarray]) -> set[str]:
@@ -35,22 +43,17 @@ def spoilt_params(learner: Learner, arrays: Mapping[str, np.ndarray]) -> set[str
     return {param.name for name, param, _ in _saved_tensors(learner) if not np.isfinite(arrays[name]).all()}
 
 
-def _carried_name(layer: Layer, shape: Shape) -> str:
-    return f"{_CARRIED}{layer.name}/{'x'.join(map(str, shape))}"
-
-
-def _carried(graph: Graph) -> dict[str, np.ndarray]:
+def _carried(graph: Graph) -> dict[str, Tensor]:
     """What recurrent layers hand from one batch to the next."""
-    state = graph.layers[0].context.carried_state
-    return {_carried_name(*key): graph.backend.read(tensor) for key, tensor in state.items()}
+    parts = ((layer, *each) for layer in graph.layers for each in layer.carried_state().items())
+    return {f"{CARRIED}{layer.name}/{part}": tensor for layer, part, tensor in parts}
 
 
 def _restore_carried(graph: Graph, checkpoint: Weights) -> None:
-    layers = {layer.name: layer for layer in graph.layers}
-    for name in (name for name in checkpoint.names if name.startswith(_CARRIED)):
-        if layer := layers.get(name.removeprefix(_CARRIED).rpartition("/")[0]):
-            array = checkpoint.array(name)
-            graph.backend.write(layer.context.carried(layer, array.shape), array)
+    """With another batch size, they start afresh."""
+    for name, tensor in _carried(graph).items():
+        if name in checkpoint.names and (array := checkpoint.array(name)).shape == tensor.shape:
+            graph.backend.write(tensor, array)
 
 
 def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
@@ -79,28 +82,38 @@ def _add_for_predicting(graph: Graph, data: dict[str, dict], arrays: dict[str, n
             data[layer.name] |= {field: getattr(layer.form, field) for field in _FORM_OF_TESTING}
     for reader in graph.file_readers:
         with suppress(InputError):  # the files of a test that never runs need not be here
-            arrays |= {_STATISTICS + name: array for name, array in reader.statistics().items()}
+            arrays |= {STATISTICS + name: array for name, array in reader.statistics().items()}
 
 
 def recall(checkpoint: Weights | None) -> Learnt:
     """What a checkpoint knows of its data, in place of the training files."""
     if not (checkpoint and checkpoint.progress):
         return Learnt()
-    names = [name for name in checkpoint.names if name.startswith(_STATISTICS)]
-    return Learnt(checkpoint.progress.data, {name.removeprefix(_STATISTICS): checkpoint.array(name) for name in names})
+    names = [name for name in checkpoint.names if name.startswith(STATISTICS)]
+    return Learnt(checkpoint.progress.data, {name.removeprefix(STATISTICS): checkpoint.array(name) for name in names})
 
 
-def capture(learner: Learner, job: Job, other_graphs: Iterable[Graph]) -> tuple[dict[str, np.ndarray], Progress]:
+def capture(
+    learner: Learner, job: Job, other_graphs: Sequence[Graph], best: dict | None
+) -> tuple[dict[str, np.ndarray], Progress]:
     read = learner.graph.backend.read
     arrays = {name: read(tensor).reshape(param.shape) for name, param, tensor in _saved_tensors(learner)}
-    arrays |= _carried(learner.graph)
+    arrays |= {name: read(tensor) for name, tensor in _carried(learner.graph).items()}
     data = {layer.name: _data_record(layer) for layer in learner.graph.data_layers}
-    graphs = [learner.graph, *other_graphs]
-    for graph in [*graphs[:1], *reversed(graphs[1:])]:  # the first test net has the last word
+    for graph in [learner.graph, *reversed(other_graphs)]:  # the first test net has the last word
         _add_for_predicting(graph, data, arrays)
-    unreported = {name: list(pair) for name, pair in learner.unreported.sums.items()}
-    text, path = _text_with_shapes(job, graphs), str(job.path.resolve())
-    return arrays, Progress(learner.step, text, path, list(job.overrides), data, unreported, learner.reported)
+    return arrays, Progress(
+        step=learner.step,
+        job=_text_with_shapes(job, [learner.graph, *other_graphs]),
+        job_path=str(job.path.resolve()),
+        overrides=list(job.overrides),
+        data=data,
+        unreported=learner.unreported.sums,
+        reported=learner.reported,
+        window=[means.sums for means in learner.window],
+        epoch_steps=epoch_steps(learner.graph),
+        best=best,
+    )
 
 
 def restore(learner: Learner, checkpoint: Weights) -> None:
@@ -125,4 +138,5 @@ def restore(learner: Learner, checkpoint: Weights) -> None:
     problems.raise_any()
     _restore_carried(learner.graph, checkpoint)
     learner.step, learner.reported = progress.step, progress.reported
-    learner.unreported = Means({name: (total, samples) for name, (total, samples) in progress.unreported.items()})
+    learner.unreported = Means(dict(progress.unreported))
+    learner.window.extend(map(Means, progress.window))

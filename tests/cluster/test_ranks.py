@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 
 import netconf
 from netconf.cluster import launch, role
+from netconf.cluster.parent import start_ranks
 from tests.support.jobs import job, layer
 
 pytestmark = pytest.mark.skipif(not launch.has_mpi(), reason="needs the mpi extra")
@@ -29,7 +30,7 @@ JOB = job(
     layer("drop", "kDropout"),
     layer("scores", "kInnerProduct", conf="partition_dim: 1 innerproduct_conf { num_output: 5 }"),
     layer("loss", "kSoftmaxLoss", ["scores", "data"]),
-    settings='train_steps: 20 updater { momentum: 0.9 } cluster { workspace: "runs" }',
+    settings='train_steps: 20 updater { momentum: 0.9 } cluster { workspace: "runs" } tensorboard { detail: NONE }',
 )
 
 
@@ -44,6 +45,10 @@ def _in_a_folder_with_the_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(netconf.__file__).parents[1]))
     write_data(tmp_path)
+
+
+def on_ranks(count):
+    return launch.mpiexec(), "-n", str(count), *TRAIN
 
 
 def start(*command):
@@ -102,6 +107,20 @@ def test_a_signal_stops_all_ranks_at_one_step():
     assert_same_checkpoints(found, alone(f"train_steps={found['step']}", workspace="unbroken"))
 
 
+def test_ranks_that_diverge_name_the_layer_and_keep_the_good_checkpoint():
+    rate = "updater.learning_rate={ type: kStep step_conf { change_freq: 2 gamma: 1e60 } }"
+    found, said = ended(start(*on_ranks(2), f"--set={rate}", "--set=checkpoint_freq=2"), 1)
+    with pytest.raises(netconf.RunError, match="at step 3; the first layer to go wrong is 'conv'") as raised:
+        alone(rate, workspace="alone")
+    assert found["error"] == str(raised.value) and said.count("error: ") == 1
+    assert found["checkpoint"] == "runs/001/step-2.safetensors"
+
+
+def test_a_job_cannot_flood_the_machine_with_ranks():
+    with pytest.raises(netconf.InputError, match=r"expected at most \d+ ranks on this machine, found 4,096"):
+        start_ranks(4096, ["--help"])
+
+
 def test_a_killed_rank_ends_the_run():
     process, ranks = under_way()
     ranks[1].kill()
@@ -118,7 +137,7 @@ def test_a_silent_rank_ends_the_run(rank):
 
 def test_a_rank_that_never_starts_mpi_ends_the_run(monkeypatch):
     monkeypatch.setenv("NETCONF_START_TIMEOUT", "1")
-    process = start(launch.mpiexec(), "-n", "1", *TRAIN, ":", "-n", "1", "false")
+    process = start(*on_ranks(1), ":", "-n", "1", "false")
     _, said = process.communicate(timeout=120)
     assert process.returncode and said.count("not all 2 ranks had started MPI after 1 s") == 1
 
@@ -134,7 +153,7 @@ def _in_a_slurm_shell(tmp_path, monkeypatch):
 
 
 def with_rank_1_in(folder):
-    return start(launch.mpiexec(), "-n", "1", *TRAIN, ":", "-n", "1", "-wdir", folder, *TRAIN)
+    return start(*on_ranks(1), ":", "-n", "1", "-wdir", folder, *TRAIN)
 
 
 def test_ranks_with_different_data_refuse_to_start(tmp_path):

@@ -37,9 +37,9 @@ def test_each_layer_is_drawn_with_its_shape():
 
 
 def test_names_stay_text():
-    name = "</text><script>&\\001"
+    name = "</text><script>&\\001\\357\\277\\276"
     svg = drawn(write_net(input_layer(name, 1, 2), f'name: "{name}"'))
-    assert boxes(svg)[0][0] == repr("</text><script>&\x01") and not svg.findall(".//{*}script")
+    assert boxes(svg)[0][0] == repr("</text><script>&\x01\ufffe") and not svg.findall(".//{*}script")
 
 
 def test_an_unrolled_layer_is_drawn_once_with_its_loop():

@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -149,6 +150,22 @@ def test_users_text_stays_text():
         page = html(value.tensor)
         assert "img src" in page and not any(f"<{tag}" in page for tag in ("img", "a ", "em", "h1"))
     assert page.count("<td>") == 1
+
+
+def test_names_in_a_job_stay_text_in_every_tab():
+    name, written = "<img src=x>|*a*\x1b\t\n# b", r'"<img src=x>|*a*\033\t\n# b"'
+    job = Path("job.conf").read_text().replace('"conv"', written)
+    job = job.replace("batchsize", f'class_names: [{written}, "[c](http://d)", "```"] batchsize')
+    Path("job.conf").write_text(f"name: {written} tensorboard {{ projector: {written} }} {job}")
+    open_trainer("train_steps=1", workspace=RUN.parent).run()
+    train, test = events("train"), events("test")
+    assert "weights/" + name.replace("\x1b", r"\x1b") + ".bias" in train.Tags()["histograms"]
+    assert "_img_src_x___a______b" in [node.name for node in train.Graph().node]
+    for tab, tag in ((train, "job"), (test, "classes"), (test, "worst_mistakes/records")):
+        page = html(tab.Tensors(tag)[-1].tensor_proto)
+        assert set(re.findall(r"<(\w+)", page)) <= {"pre", "code", "table", "thead", "tbody", "tr", "th", "td"}
+        assert "img src" in page and "\x1b" not in page
+    assert [line.count("\t") for line in (RUN / "test/records.tsv").read_text().splitlines()] == [1] * 11
 
 
 @pytest.mark.parametrize("values", [[0, 0], [np.nan, np.inf], [np.nan, 1, 3e38, -3e38], np.tile([0, 1, 2], 20_000)])

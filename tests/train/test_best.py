@@ -9,7 +9,7 @@ from netconf.train.runs import Run
 from tests.jobs import CLASSIFIER, DATA, bits, curve, open_trainer, problems_of, write_data, write_job, write_net
 
 RUN = Path("runs/job/001")
-OVERFITTING = "epochs: 40 updater { momentum: 0.9 learning_rate { base_lr: 0.02 } }"
+OVERFITTING = "epochs: 40 updater { momentum: 0.9 learning_rate { base_lr: 0.02 } } tensorboard { detail: CURVES }"
 STOPPING = ["early_stopping.metric=loss", "early_stopping.patience=3"]
 
 
@@ -61,10 +61,11 @@ def test_validation_is_preferred_and_needs_no_frequency():
     assert summary["best"]["step"] == lowest(RUN / "validation")
 
 
-@pytest.mark.parametrize("keep", ["keep_checkpoints=0", "keep_checkpoints=1"])
-def test_a_run_resumed_at_every_step_stops_at_the_same_best(keep):
+@pytest.mark.parametrize(("keep", "gap"), [("keep_checkpoints=0", 5), ("keep_checkpoints=1", 2)])
+def test_a_run_resumed_again_and_again_stops_at_the_same_best(keep, gap):
+    """Neither gap is the epoch's 3 steps, so the run ends before, at and after an evaluation."""
     whole = open_trainer(*STOPPING, keep, workspace="whole").run()
-    for end in range(1, whole["step"] + 1):
+    for end in range(1, whole["step"] + 1, gap):
         open_trainer(*STOPPING, keep, f"train_steps={end}", resume=end > 1).run()
     for _ in range(2):  # a run that has stopped stays stopped
         assert outcome(open_trainer("train_steps=120", resume=True).run()) == outcome(whole)
@@ -108,4 +109,6 @@ def test_what_cannot_be_judged_is_refused_before_training(overrides, message):
 
 def test_a_metrics_name_says_which_way_is_better():
     assert all(map(should_rise, ["accuracy", "loss/accuracy", "loss3/top-5", "accuracy_top1", "mIoU"]))
-    assert not any(map(should_rise, ["loss", "accuracy/loss", "l2_error", "top1_error", "stop1"]))
+    assert not any(
+        map(should_rise, ["loss", "accuracy/loss", "l2_error", "top1_error", "stop1", "error_top1", "top5err"])
+    )

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -26,7 +27,7 @@ RUN = Path("runs/job/001")
 
 @pytest.fixture(autouse=True)
 def job(empty_working_folder):
-    write_job(STATEFUL, f"{SETTINGS} disp_freq: 1 test_freq: 2 test_steps: 1")
+    write_job(STATEFUL, f"{SETTINGS} disp_freq: 1 test_freq: 2 test_steps: 1 tensorboard {{ detail: CURVES }}")
 
 
 def unbroken(*overrides, **options):
@@ -38,16 +39,20 @@ def assert_same_run(summary, expected):
     assert (summary["step"], summary["test"]) == (expected["step"], expected["test"])
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_writes_a_checkpoint_that_resumes_exactly(number, status):
-    with started(*NETCONF, "train", "job.conf", "--json", "--device=cpu", "--seed=3", "--steps=1000000") as process:
+@pytest.mark.parametrize(
+    ("number", "status", "device"), [(signal.SIGINT, 130, "cpu"), (signal.SIGTERM, 143, "reference")]
+)
+def test_a_signal_writes_a_checkpoint_that_resumes_exactly(number, status, device):
+    with started(
+        *NETCONF, "train", "job.conf", "--json", f"--device={device}", "--seed=3", "--steps=1000000"
+    ) as process:
         read_until(process.stderr, " 5/")
         process.send_signal(number)
         stopped = json.loads(process.communicate()[0])
     assert process.returncode == status
     assert stopped["checkpoint"] == str(RUN / f"step-{stopped['step']}.safetensors")
     end = f"train_steps={stopped['step'] + 5}"
-    assert_same_run(open_trainer(end, resume=True, device="cpu").run(), unbroken(end, "seed=3", device="cpu"))
+    assert_same_run(open_trainer(end, resume=True, device=device).run(), unbroken(end, "seed=3", device=device))
     for phase in ("train", "test"):
         assert curve(RUN / phase) == curve(Path("unbroken/001", phase))
 
@@ -105,14 +110,20 @@ def test_steps_and_tests_before_a_run_are_part_of_it():
     assert steps_in(RUN / "train") == [2, 3, 4, 5]
 
 
-def test_a_truncated_checkpoint_gives_way_to_the_one_before():
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(caplog):
+    caplog.set_level("INFO", "netconf")
     newest = Path(open_trainer("checkpoint_freq=4").run()["checkpoint"])
     whole = newest.read_bytes()
     newest.write_bytes(whole[:-1])
     assert "cut-off" in problems_of(open_trainer, resume=newest)[0]
     trainer = open_trainer(resume=True)
-    assert trainer.summary["step"] == 4
+    assert trainer.summary["step"] == 4 and re.search("step-6.*cut-off.*taking the one before", caplog.text)
     assert_same_run(trainer.run(), unbroken())
+
+
+def test_a_report_spans_the_steps_before_the_resumption():
+    open_trainer("disp_window=5", "train_steps=4").run()
+    assert open_trainer(resume=True).run()["train"] == unbroken("disp_window=5")["train"]
 
 
 def test_changed_data_is_refused():
