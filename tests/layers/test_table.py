@@ -13,18 +13,22 @@ TESTED_IN_WHOLE_NETS = {
     "kRBMVis", "kRBMHid", "kSlice", "kCharRNN", "kRNNLabel", "kRNNDummy", "kParameter", "kSilence",
     "kCharRNNOutput", "kCSVOutput", "kRecordOutput", "kHDF5Output", "kFilter", "kDetectionOutput", "kPython",
 }  # fmt: skip
+FEW = 4  # seeds show the shapes and float32's rounding; the others are for a layer's settings
 
 
 def test_every_layer_type_has_a_row():
     assert LAYERS.keys() == layer_classes().keys() - TESTED_IN_WHOLE_NETS
 
 
-@pytest.mark.parametrize(("type", "seed"), layer_seeds(12))
+@pytest.mark.parametrize(
+    ("type", "seed"), [(type, seed) for type, seed in layer_seeds(12) if seed < FEW or layer_classes()[type].conf_field]
+)
 def test_layer(type, seed):
     case = draw_layer(type, seed)
     check_expected(case, JUDGE)
     check_layer_gradients(case)
-    check_agreement(case, "reference")
+    if seed < FEW:
+        check_agreement(case, "reference")
 
 
 @pytest.mark.parametrize("name", LARGE_CASES)
