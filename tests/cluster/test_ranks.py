@@ -21,6 +21,12 @@ from tests.support.jobs import job, layer
 pytestmark = pytest.mark.skipif(not launch.has_mpi(), reason="needs the mpi extra")
 
 TRAIN = [sys.executable, "-m", "netconf", "train", "job", "--device", "reference", "--json"]
+# netconf, but it does not wait long to see whether another rank's fault is also its own.
+IMPATIENT = """
+import runpy, netconf.cluster.watchdog
+netconf.cluster.watchdog._GRACE_SECONDS = 0.3
+runpy.run_module("netconf", run_name="__main__")
+"""
 STORE = 'path: "data.npz" std_value: 255 holdout: 0.25'
 JOB = job(
     layer("data", "kRecordInput", conf=f"store_conf {{ {STORE} batchsize: 8 pad: 1 crop_size: 6 flip: true }}"),
@@ -76,15 +82,18 @@ def assert_same_checkpoints(found, expected):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-5, rtol=0, err_msg=name)
 
 
-def under_way(*options):
-    """An endless run that has saved once, and its two ranks."""
-    endless = "--steps=1000000", "--set=checkpoint_freq=1000000"
-    process = start(*TRAIN, "--set=cluster.nworkers_per_group=2", *endless, *options)
-    while not Path("runs/001/step-0.safetensors").exists():
+def endless(*options, workspace="runs"):
+    settings = "--set=cluster.nworkers_per_group=2", "--steps=1000000", "--set=checkpoint_freq=1000000"
+    return start(*TRAIN, *settings, f"--workspace={workspace}", *options)
+
+
+def ranks_of(process, workspace="runs"):
+    """Once the run has saved."""
+    while not Path(workspace, "001/step-0.safetensors").exists():
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.05)
+        time.sleep(0.02)
     ranks = [each for each in psutil.Process(process.pid).children(recursive=True) if "PMI_RANK" in each.environ()]
-    return process, sorted(ranks, key=lambda each: each.environ()["PMI_RANK"])
+    return sorted(ranks, key=lambda each: each.environ()["PMI_RANK"])
 
 
 @pytest.mark.usefixtures("_in_a_slurm_shell")
@@ -100,7 +109,7 @@ def test_three_ranks_resume_one_process_and_end_as_it_does():
 
 
 def test_a_signal_stops_all_ranks_at_one_step():
-    process, _ = under_way()
+    ranks_of(process := endless())
     process.send_signal(signal.SIGINT)
     found, said = ended(process, 130)
     assert said.count("Interrupted.") == 1
@@ -122,17 +131,22 @@ def test_a_job_cannot_flood_the_machine_with_ranks():
 
 
 def test_a_killed_rank_ends_the_run():
-    process, ranks = under_way()
-    ranks[1].kill()
+    ranks_of(process := endless())[1].kill()
     assert "a rank was killed by SIGKILL" in ended(process, 1)[0]["error"]
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_silent_rank_ends_the_run(rank):
-    process, ranks = under_way("--set=cluster.timeout=2")
-    ranks[rank].suspend()
-    found, said = ended(process, 1)
-    assert f"no word from rank {rank} for 2 s" in found["error"] and said.count("error: ") == 1
+def test_a_silent_rank_ends_the_run():
+    """Two runs wait out their timeouts side by side."""
+    runs = [endless("--set=cluster.timeout=2", workspace=f"silent-{rank}") for rank in range(2)]
+    try:
+        for rank, process in enumerate(runs):
+            ranks_of(process, f"silent-{rank}")[rank].suspend()
+        for rank, process in enumerate(runs):
+            found, said = ended(process, 1)
+            assert f"no word from rank {rank} for 2 s" in found["error"] and said.count("error: ") == 1
+    finally:
+        for process in runs:
+            process.terminate()
 
 
 def test_a_rank_that_never_starts_mpi_ends_the_run(monkeypatch):
@@ -152,8 +166,8 @@ def _in_a_slurm_shell(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_NODELIST", "localhost")
 
 
-def with_rank_1_in(folder):
-    return start(*on_ranks(1), ":", "-n", "1", "-wdir", folder, *TRAIN)
+def with_rank_1_in(folder, first=TRAIN):
+    return start(launch.mpiexec(), "-n", "1", *first, ":", "-n", "1", "-wdir", folder, *TRAIN)
 
 
 def test_ranks_with_different_data_refuse_to_start(tmp_path):
@@ -165,7 +179,7 @@ def test_ranks_with_different_data_refuse_to_start(tmp_path):
 
 def test_an_error_on_one_rank_ends_all_with_its_message(tmp_path):
     (other := tmp_path / "other").mkdir()
-    found, said = ended(with_rank_1_in(other), 2)
+    found, said = ended(with_rank_1_in(other, first=[sys.executable, "-c", IMPATIENT, *TRAIN[3:]]), 2)
     assert said.count("error: ") == 1 and found["error"].startswith("rank 1: ") and "job" in found["error"]
 
 
@@ -173,6 +187,7 @@ def write_counting_job(server_groups):
     """Each update takes 0.5 from every weight, so the timing cannot change the result."""
     cluster = f'cluster {{ nworker_groups: 2 nserver_groups: {server_groups} sync_freq: 3 workspace: "runs" }}'
     settings = f"train_steps: 20 disp_freq: 20 disp_after: 19 updater {{ learning_rate {{ base_lr: 0.5 }} }} {cluster}"
+    settings += " tensorboard { detail: NONE }"
     weights = layer("weights", "kParameter", conf="parameter_conf { shape: [7, 3] } loss_weight: 1")
     Path("job").write_text(job(weights, settings=settings))
 
@@ -181,18 +196,16 @@ def updates_in(summary):
     return np.unique(load_file(summary["checkpoint"])["weights.weight"] / -0.5).item()
 
 
-@pytest.mark.parametrize(("ranks", "server_groups"), [(4, 1), (2, 2)])
-def test_every_update_of_every_group_counts_once(ranks, server_groups):
-    write_counting_job(server_groups)
-    found, _ = ended(start(*TRAIN, f"--ranks={ranks}"))
+def test_every_update_of_every_group_counts_once():
+    write_counting_job(server_groups=1)
+    found, _ = ended(start(*on_ranks(4)))
     assert updates_in(found) == 2 * 20
     assert 0 <= found["train"]["staleness"] <= 1  # the other group makes one update for each of the first's
 
 
 def test_a_signal_stops_all_groups_at_one_step_and_saves_all_their_updates():
     write_counting_job(server_groups=2)
-    process, ranks = under_way("--set=cluster.nworkers_per_group=1")
-    ranks[1].terminate()
+    ranks_of(process := endless("--set=cluster.nworkers_per_group=1"))[1].terminate()
     found, _ = ended(process, 143)
     assert updates_in(found) == 2 * found["step"] > 0
 

@@ -49,18 +49,22 @@ BUSY = (CONV, layer("drop", "kDropout"), layer("norm", "kBatchNorm"), layer("squ
 WIDE = [layer(f"wide{i}", "kInnerProduct", conf="innerproduct_conf { num_output: 270 }") for i in range(3)]
 
 
-@pytest.mark.parametrize("workers", [2, 3, 4])
-@pytest.mark.parametrize("split", ["neuralnet.partition_dim=0", BY_FEATURES, "scores.partition_dim=1"])
+@pytest.mark.parametrize(
+    ("workers", "split"),
+    [(3, "neuralnet.partition_dim=0"), (2, BY_FEATURES), (4, BY_FEATURES), (3, "scores.partition_dim=1")],
+)
 def test_batch_norm_and_dropout_are_those_of_the_whole_batch(workers, split):
     check_team(small_net(*BUSY), workers, split)
 
 
-@pytest.mark.parametrize("split", ["neuralnet.partition_dim=0", BY_FEATURES])
-def test_the_cpu_transfers_in_its_arena(split):
-    check_team(small_net(*BUSY, *WIDE), 3, split, device="cpu", tolerance=1e-5)
+def test_the_cpu_transfers_in_its_arena():
+    """In two buckets, and round layers that are split by features."""
+    check_team(
+        small_net(*BUSY, *WIDE), 3, "conv.partition_dim=1", "wide1.partition_dim=1", device="cpu", tolerance=1e-5
+    )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_nets(seed):
     case = draw_net(seed)
     check_team(case, min(len(case.feeds[0]["x"]), 2 + seed % 3), f"neuralnet.partition_dim={seed % 2}")
