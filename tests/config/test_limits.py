@@ -11,6 +11,7 @@ from netconf.api.inspection import check_job
 from netconf.config import errors, limits
 from netconf.data.tables.columns import MAX_TEXTS
 from netconf.data.tables.layout import MAX_COLUMNS
+from netconf.layers.layer import MAX_STEPS
 from netconf.net import unrolling
 from netconf.plan.tensor import MAX_ELEMENTS
 from tests.support.jobs import inputs, job, job_file, layer, open_net
@@ -38,7 +39,7 @@ def test_the_manual_states_the_limits_in_the_code():
         "Messages inside": limits.MAX_NESTING,
         "Blocks inside": limits.MAX_BLOCK_NESTING,
         "Values that blocks": limits.MAX_EXPANDED_VALUES,
-        "Time steps": unrolling.MAX_STEPS,
+        "Time steps": MAX_STEPS,
         "Copies": unrolling.MAX_COPIES,
         "Connections": unrolling.MAX_CONNECTIONS,
         "Problems": errors.MAX_PROBLEMS,
