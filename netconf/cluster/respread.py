@@ -3,7 +3,8 @@
 Where all workers have the whole of a blob, its gradient is the sum of theirs. So a slice's gradient needs no transfer.
 """
 
-from netconf.layers.layer import Blob, Inserted, Layer
+from netconf.layers.blob import Blob
+from netconf.layers.layer import Inserted, Layer
 from netconf.plan.collectives import transfer
 from netconf.plan.plan import Plan
 from netconf.plan.team import Portion

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from netconf.config.tree import printable
-from netconf.layers.classification import Scorer
 from netconf.layers.inputs import Entry
+from netconf.layers.scores import Scorer
 from netconf.report.layout import Spot, arrange
 from netconf.report.outline import Node
 from netconf.report.tables import shape_text, shortened
@@ -36,7 +36,7 @@ def net_svg(nodes: Sequence[Node], title: str) -> str:
     canvas = _Canvas(rows, f"{_short(title)}: {len(nodes):,} layers, {parameters:,} parameters")
     for row in rows:
         for spot in row:
-            canvas.draw_edges_from(spot)
+            canvas.draw_edges_to(spot)
     for node in nodes:
         for later in node.earlier_sources:
             canvas.draw_loop(box_of[later], box_of[node])
@@ -117,21 +117,19 @@ class _Canvas:
         view = f"{left:.0f} 0 {size['width']} {size['height']}"
         self.svg = Element("svg", _texts(xmlns="http://www.w3.org/2000/svg", viewBox=view, **size))
         _add(self.svg, "style", text=_STYLE)
-        head = _add(self.svg, "marker", id="head", viewBox="0 0 10 10", refX=10, refY=5, orient="auto")
-        head.attrib |= {"markerWidth": "6", "markerHeight": "6"}
+        head = _add(self.svg, "marker", id="head", viewBox="0 0 10 10", refX=10, refY=5, markerWidth=6, markerHeight=6)
+        head.set("orient", "auto")
         _add(head, "path", d="M0 1L9 5L0 9z")
         _add(self.svg, "rect", "paper", x=round(left), y=0, width="100%", height="100%")
         _add(self.svg, "text", "name heading", heading, x=left + _MARGIN, y=_MARGIN)
 
-    def draw_edges_from(self, spot: Spot) -> None:
-        start, turn = self._top[spot.row] + spot.height, self._bottom[spot.row]
-        for reader in spot.below:
-            sources = sorted(reader.above, key=lambda source: source.x)
-            x = reader.x + _spread(sources.index(spot), sources, reader)
-            end = self._top[reader.row]
+    def draw_edges_to(self, reader: Spot) -> None:
+        end = self._top[reader.row]
+        for source, x in _landings(reader):
+            start, turn = self._top[source.row] + source.height, self._bottom[source.row]
             middle, straight = (turn + end) / 2 - 3, end - 7
-            curve = f"C{spot.x:.1f} {middle} {x:.1f} {middle - 4} {x:.1f} {straight}V{end}"
-            _add(self.svg, "path", "arrow" if reader.width else "line", d=f"M{spot.x:.1f} {start}V{turn}{curve}")
+            curve = f"C{source.x:.1f} {middle} {x:.1f} {middle - 4} {x:.1f} {straight}V{end}"
+            _add(self.svg, "path", "arrow" if reader.width else "line", d=f"M{source.x:.1f} {start}V{turn}{curve}")
 
     def draw_loop(self, source: Spot, reader: Spot) -> None:
         """Round the left, where the fewest columns are."""
@@ -151,10 +149,13 @@ class _Canvas:
             _add(whole, "text", style, text, x=box.x, y=top + _LINE * i)
 
 
-def _spread(index: int, sources: Sequence[Spot], reader: Spot) -> float:
-    """Keeps the arrows into a box apart, and one that comes from straight above straight."""
-    centre = min(range(len(sources)), key=lambda i: abs(sources[i].x - reader.x))
-    return (index - centre) * min(20, reader.width / 2 / len(sources))
+def _landings(reader: Spot) -> list[tuple[Spot, float]]:
+    """Where each source's arrow ends: apart from the others, and straight if it comes from straight above."""
+    sources = sorted(reader.above, key=lambda source: source.x)
+    centre = min(range(len(sources)), key=lambda i: abs(sources[i].x - reader.x), default=0)
+    return [
+        (each, reader.x + (i - centre) * min(20, reader.width / 2 / len(sources))) for i, each in enumerate(sources)
+    ]
 
 
 def _texts(**values: object) -> dict[str, str]:

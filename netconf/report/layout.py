@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 GAP = 14.0  # between neighbours in a row
+_Span = tuple[float, float]  # from left to right
 
 
 @dataclass(eq=False)
@@ -69,7 +70,7 @@ def _place(paths: list[list[Spot]]) -> None:
     """Short paths go first, so that they end up inside the long ones that enclose them."""
     number = {spot: i for i, path in enumerate(paths) for spot in path}
     placed: set[Spot] = set()
-    taken: dict[int, list[Spot]] = defaultdict(list)
+    taken: dict[int, list[_Span]] = defaultdict(list)  # in each row
     for first in range(len(paths)):
         waiting = [(0, first)]
         while waiting:
@@ -80,17 +81,25 @@ def _place(paths: list[list[Spot]]) -> None:
             x = _nearest_free(sum(anchors) / len(anchors), path, taken)
             for spot in path:
                 spot.x = x
-                taken[spot.row].append(spot)
+                taken[spot.row] = _with_span(taken[spot.row], x - spot.width / 2, x + spot.width / 2)
             placed.update(path)
             for other in (other for other in joined if other not in placed):
                 heapq.heappush(waiting, (len(paths[number[other]]), number[other]))
 
 
-def _nearest_free(wanted: float, path: list[Spot], taken: dict[int, list[Spot]]) -> float:
-    spans = {(other.x, (spot.width + other.width) / 2 + GAP) for spot in path for other in taken[spot.row]}
+def _with_span(spans: list[_Span], left: float, right: float) -> list[_Span]:
+    """Spans with no room between them become one, so a wide row stays a short list."""
+    near = [span for span in spans if span[0] - right < 2 * GAP and left - span[1] < 2 * GAP]
+    ends = [left, right, *(end for span in near for end in span)]
+    return [*(span for span in spans if span not in near), (min(ends), max(ends))]
+
+
+def _nearest_free(wanted: float, path: list[Spot], taken: dict[int, list[_Span]]) -> float:
+    reaches = ((spot.width / 2 + GAP, span) for spot in path for span in taken[spot.row])
+    barred = {(start - reach, end + reach) for reach, (start, end) in reaches}  # to the path's centre
     left = right = wanted
-    for x, reach in sorted(spans, key=lambda span: span[0] - span[1]):
-        right = x + reach if x - reach < right < x + reach else right
-    for x, reach in sorted(spans, key=lambda span: -span[0] - span[1]):
-        left = x - reach if x - reach < left < x + reach else left
+    for start, end in sorted(barred):
+        right = end if start < right < end else right
+    for start, end in sorted(barred, key=lambda span: -span[1]):
+        left = start if start < left < end else left
     return left if wanted - left < right - wanted - 1 else right

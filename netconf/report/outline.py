@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from netconf.config.section import Section
-from netconf.layers.layer import Blob, Inserted, Layer
+from netconf.layers.blob import Blob
+from netconf.layers.layer import Inserted, Layer
 from netconf.layers.time_steps import Zeros
 from netconf.net.graph import Graph
 from netconf.plan.tensor import Shape

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from netconf.layers.classification import Scorer
+from netconf.layers.scores import Scorer
 from netconf.net.graph import Graph
 from netconf.net.metrics import MeteredPass
 from netconf.plan.tensor import Shape, Tensor
