@@ -1,11 +1,13 @@
 """The order of a source's records, and batches of them."""
 
+import itertools
 import math
 import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
@@ -127,37 +129,43 @@ def _read_stretches(
 
 
 class _Prefetcher:
-    """A thread that stays one call of `read` ahead of `take`, at positions `stride` apart."""
+    """A thread that stays one call of `read` ahead of `take`, at positions `stride` apart.
+
+    Dropping this object ends the thread. So that it can be dropped, the idle thread holds nothing but its queue:
+    `read`, and the traceback of an error, may lead to the whole net.
+    """
 
     def __init__(self, read: Callable[[int], list[Batch]], position: int, stride: int) -> None:
         self.process = os.getpid()
-        self._position, self._stride = position, stride
-        self._requests: SimpleQueue[int | None] = SimpleQueue()
-        self._results: SimpleQueue[list[Batch] | Exception] = SimpleQueue()
-        # The thread holds no reference to this object, so dropping the object ends the thread.
-        self._request_stop = weakref.finalize(self, self._requests.put, None)
-        self._thread = threading.Thread(
-            target=self._serve, args=(read, self._requests, self._results), name="netconf-prefetch", daemon=True
-        )
-        self._requests.put(position)
+        self._read, self._positions = read, itertools.count(position, stride)
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._request_stop = weakref.finalize(self, self._tasks.put, None)
+        self._thread = threading.Thread(target=_serve, args=[self._tasks], name="netconf-prefetch", daemon=True)
         self._thread.start()
+        self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        self._ahead: Future[list[Batch]] = Future()
+        self._tasks.put(partial(_fulfil, self._ahead, partial(self._read, next(self._positions))))
 
     def take(self) -> list[Batch]:
-        result = self._results.get()
-        if isinstance(result, Exception):
-            raise result
-        self._position += self._stride
-        self._requests.put(self._position)
-        return result
+        batches = self._ahead.result()
+        self._read_ahead()
+        return batches
 
     def stop(self) -> None:
         self._request_stop()
         self._thread.join()
 
-    @staticmethod
-    def _serve(read: Callable[[int], list[Batch]], requests: SimpleQueue, results: SimpleQueue) -> None:
-        for position in iter(requests.get, None):
-            try:
-                results.put(read(position))
-            except Exception as error:
-                results.put(error)
+
+def _serve(tasks: SimpleQueue) -> None:
+    while task := tasks.get():
+        task()
+        del task
+
+
+def _fulfil(future: Future, read: Callable[[], list[Batch]]) -> None:
+    try:
+        future.set_result(read())
+    except Exception as error:
+        future.set_exception(error)

@@ -1,10 +1,8 @@
 """Sources whose records are read, and decoded, one by one when a batch needs them."""
 
-import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,37 +11,10 @@ from netconf.data.images.framing import Draws, Framing
 from netconf.data.source import Batch, Source
 from netconf.data.stored import shape_text
 
-_MOST_THREADS = 16
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
 
 class Record(NamedTuple):
     values: np.ndarray
     label: Any  # a number, an array or None
-
-
-def on_threads(read: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """For work that releases the interpreter, as decoding does. Each thread takes the next item that is left."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    results: list[Any] = [None] * len(items)
-    failures: dict[int, BaseException] = {}
-    left = iter(range(len(items)))
-
-    def work() -> None:
-        while not failures and (number := next(left, None)) is not None:
-            try:
-                results[number] = read(items[number])
-            except BaseException as error:  # Ctrl-C too must stop the others
-                failures[number] = error
-
-    with ThreadPoolExecutor(_MOST_THREADS, "netconf-decode") as pool:
-        for _ in range(min(cores, _MOST_THREADS, len(items)) - 1):
-            pool.submit(work)
-        work()
-    if failures:
-        raise failures[min(failures)]
-    return results
 
 
 class StreamedSource(Source):

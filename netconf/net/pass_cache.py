@@ -1,6 +1,5 @@
 """Keeping compiled passes for the input shapes that come again, without keeping an arena for each shape ever seen."""
 
-import gc
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -34,7 +33,6 @@ class PassCache(Generic[_Pass]):
             self._drop_oldest()
         while len(self._passes) > 1 and sum(each.nbytes for each in self._passes.values()) > MOST_SPARE_BYTES:
             self._drop_oldest()
-            gc.collect()  # a program refers to itself, and the collector counts objects, not bytes
 
     def _drop_oldest(self) -> None:
         del self._passes[next(iter(self._passes))]

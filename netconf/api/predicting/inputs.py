@@ -15,6 +15,7 @@ import numpy as np
 from netconf.api.opening import as_path
 from netconf.api.predicting.preprocessing import Preprocessing
 from netconf.api.predicting.records import as_records, is_one_record
+from netconf.backends.parallel import on_threads
 from netconf.config.errors import InputError
 from netconf.config.paths import exists, suggest_file
 from netconf.config.tree import printable
@@ -32,7 +33,6 @@ from netconf.data.readers.kvfile import open_kvfile
 from netconf.data.readers.npz import array_names, open_npy, open_npz
 from netconf.data.readers.textfile import open_textfile
 from netconf.data.stored import StoredArray, quoted, shape_text
-from netconf.data.streamed import on_threads
 from netconf.data.tables.source import named_batches
 from netconf.layers.arrays import as_numbers
 

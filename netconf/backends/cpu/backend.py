@@ -4,7 +4,6 @@ import itertools
 import time
 import weakref
 from collections.abc import Container, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from netconf.backends.cpu.products.epilogue import join_epilogues
 from netconf.backends.cpu.products.narrow import widen_narrow_gradients
 from netconf.backends.cpu.task_table import TaskTable
 from netconf.backends.host import HostMemory, HostProgram, check_memory, usable_cores
+from netconf.backends.parallel import on_threads
 from netconf.config.errors import InputError
 from netconf.plan.fuse import optimise
 from netconf.plan.memory import Usage, arena_bytes, padded_size, persistent_buffers
@@ -27,7 +27,7 @@ from netconf.plan.plan import Plan
 from netconf.plan.prune import inputs_of
 from netconf.plan.tensor import MAX_ELEMENTS, Buffer, Tensor
 
-_WORTH_A_THREAD = 2**17  # values to fill
+_WORTH_A_THREAD = 2**17  # values to fill; drawing a large net's weights takes as long as planning it
 
 
 def _usage(op: Op | None, stage: Stage, elsewhere: Container[Buffer]) -> Usage:
@@ -84,8 +84,7 @@ class CpuBackend(HostMemory, Backend):
         fixed = sum(buffer.nbytes for buffer in unfilled)
         ops = in_portions(ops, plan.results, self.target)
         check_memory(fixed + arena_bytes(ops, inputs, plan.results), fixed)  # before any index table is made
-        with ThreadPoolExecutor(self.threads) as pool:  # drawing a large net's weights takes as long as planning it
-            list(pool.map(self.array, (buffer for buffer in unfilled if buffer.size >= _WORTH_A_THREAD)))
+        on_threads(self.array, [buffer for buffer in unfilled if buffer.size >= _WORTH_A_THREAD], self.threads)
         return CpuProgram(self, ops, inputs, plan.results)
 
 

@@ -12,6 +12,8 @@ from netconf.backends.cpu.scheduler import STEP_FIELDS
 from netconf.backends.cpu.threads import Scheduler
 from netconf.plan.tensor import Buffer
 
+_Arrays = Callable[[Buffer], np.ndarray]
+
 
 def _locals_of(work: Launch | Chain) -> list[Local]:
     arguments = (argument for step in work.steps for argument in step.launch.arguments)
@@ -40,10 +42,10 @@ class TaskTable:
         stages: Sequence[Stage],
         target: Target,
         threads: int,
-        array: Callable[[Buffer], np.ndarray],
+        array: _Arrays,
         allocator: Allocator,
     ) -> None:
-        self._array, self._target = array, target
+        self._target = target
         self._bounds = np.cumsum([0, *(sum(work.tasks for work in stage) for stage in stages)])
         self._tasks = _task_rows(stages, stage_sizes := np.diff(self._bounds))
         threads = min(threads, stage_sizes.max(initial=1))
@@ -51,27 +53,28 @@ class TaskTable:
         chains = [_locals_of(work) for work in works if isinstance(work, Chain)]
         self._scratch = [allocator.scratch(chains) for _ in range(threads)]
         self._arguments: list[np.ndarray] = []  # kept alive for the steps, which hold only their addresses
-        steps = [(*self._call(launch), *numbers) for work in works for launch, *numbers in work.steps]
+        steps = [(*self._call(launch, array), *numbers) for work in works for launch, *numbers in work.steps]
         self._steps = np.array(steps, np.int64).reshape(-1, STEP_FIELDS)
         self.run = Scheduler(target, int(threads), self._tasks, self._steps, self._bounds).run
 
-    def _call(self, launch: Launch) -> tuple[int, int, int]:
+    def _call(self, launch: Launch, array: _Arrays) -> tuple[int, int, int]:
         """The start of a step's row. Threads have their own arguments only if some are local."""
         has_locals = bool(_locals_of(launch))
         rows = [
-            [scratch[each].ctypes.data if isinstance(each, Local) else self._word(each) for each in launch.arguments]
+            [scratch[each].ctypes.data if isinstance(each, Local) else _word(each, array) for each in launch.arguments]
             for scratch in (self._scratch if has_locals else self._scratch[:1])
         ]
         self._arguments.append(words := np.array(rows, np.int64))
         return address_of(launch.variant, self._target), words.ctypes.data, words.strides[0] if has_locals else 0
 
-    def _word(self, argument: Argument) -> int:
-        match argument:
-            case Shared(buffer) | (Buffer() as buffer):
-                return self._array(buffer).ctypes.data
-            case np.ndarray():
-                return argument.ctypes.data
-            case float():
-                with np.errstate(over="ignore"):
-                    return int(np.float32(argument).view(np.uint32))
-        return argument
+
+def _word(argument: Argument, array: _Arrays) -> int:
+    match argument:
+        case Shared(buffer) | (Buffer() as buffer):
+            return array(buffer).ctypes.data
+        case np.ndarray():
+            return argument.ctypes.data
+        case float():
+            with np.errstate(over="ignore"):
+                return int(np.float32(argument).view(np.uint32))
+    return argument

@@ -10,13 +10,14 @@ from typing import NoReturn
 
 import numpy as np
 
+from netconf.backends.parallel import on_threads
 from netconf.config.errors import InputError
 from netconf.data.images.decoding import Decoding, stored_size
 from netconf.data.images.framing import Draws, Framing
 from netconf.data.listing import Listing
 from netconf.data.source import Batch, Source
 from netconf.data.stored import quoted, shape_text
-from netconf.data.streamed import Record, StreamedSource, on_threads
+from netconf.data.streamed import Record, StreamedSource
 
 _KEPT_BYTES = 1 << 26  # a set that decodes to no more is decoded only once
 _FAULTS_SHOWN = 20

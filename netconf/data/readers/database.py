@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from netconf.backends.parallel import on_threads
 from netconf.data.images.decoding import Decoding
 from netconf.data.images.framing import Draws
 from netconf.data.images.resampling import framed
@@ -12,7 +13,7 @@ from netconf.data.memory import MemorySource
 from netconf.data.readers.messages import Messages, Sample, parse_sample
 from netconf.data.source import FINGERPRINTED_RECORDS, Source
 from netconf.data.stored import is_small
-from netconf.data.streamed import Record, StreamedSource, on_threads
+from netconf.data.streamed import Record, StreamedSource
 
 _KIND = "CaffeDatum"
 _AS_STORED = Decoding()
