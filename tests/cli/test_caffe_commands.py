@@ -203,6 +203,7 @@ def test_multistep_changes_the_rate_at_most_once_in_a_step():
         ({"settings": 'type: "AdaGrad"'}, ":2: momentum: expected 0"),
         ({"settings": 'regularization_type: "L3"'}, ':3: regularization_type: expected "L1" or "L2"'),
         ({"settings": "iter_size: 0"}, ":3: iter_size: expected at least 1"),
+        ({"settings": "iter_size: 10001"}, ":3: iter_size: expected at most 10,000"),
         ({"settings": "clip_gradients: 0"}, ":3: clip_gradients: 0 would erase"),
         ({"settings": "test_iter: 0"}, ":3: test_iter: expected at least 1"),
         ({"settings": "test_iter: [1, 1] test_state { }"}, ":3: test_state: expected none, or one for each of the 2"),

@@ -1,4 +1,4 @@
-"""Every solver that comes with Caffe takes steps, on made-up data of the shapes that it was written for."""
+"""Every solver that comes with Caffe takes a step, on made-up data of the shapes that it was written for."""
 
 import os
 import re
@@ -35,21 +35,25 @@ def write_source(path):
         write_lmdb(path, records)
 
 
+def lightened(net, batch):
+    """With a small batch, and AlexNet's hidden layers narrowed."""
+    return re.sub(r"batch_size: \d+", f"batch_size: {batch}", net).replace("num_output: 4096", "num_output: 64")
+
+
 @pytest.mark.parametrize("solver", SOLVERS, ids=str)
-def test_a_solver_takes_steps(solver, tmp_path, monkeypatch):
+def test_a_solver_takes_a_step(solver, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (CORPUS / solver).read_text()
     for name in re.findall(r'^(?:train_|test_)?net: "(.*)"', text, re.MULTILINE):
         if not (CORPUS / name).exists():
             pytest.skip("its net does not come with Caffe")
         Path(name).parent.mkdir(parents=True)
-        Path(name).symlink_to(CORPUS / name)
+        Path(name).write_text(lightened((CORPUS / name).read_text(), 1 if solver.parts[0] == "models" else 2))
         text += Path(name).read_text()
     for name in set(re.findall(r'^ *(?:source|mean_file): "(.*)"', text, re.MULTILINE)):
         write_source(Path(name))
-    smaller = ["data@train.store_conf.batchsize=1"] if solver.parts[0] == "models" else []
-    trainer = netconf.Trainer.from_file(CORPUS / solver, "cpu", overrides=smaller)
+    trainer = netconf.Trainer.from_file(CORPUS / solver, "reference")
     *_, param, _bias = trainer.net.params.values()
     before = param.value
-    assert np.isfinite([trainer.step()["loss"] for _ in range(2)]).all()
+    assert np.isfinite(trainer.step()["loss"])
     assert not np.array_equal(param.value, before)

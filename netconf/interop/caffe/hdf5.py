@@ -12,7 +12,7 @@ from netconf.config.extras import import_extra
 from netconf.config.tree import quote
 from netconf.train.checkpoint import first_bytes
 
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 # The arrays of one file may take this much memory: a fixed amount, and a multiple of the file's size.
 _FREE_BYTES, _MOST_GROWTH = 32 * 2**20, 20
@@ -22,7 +22,7 @@ _FILTERS = (2, 1, 3)  # shuffle, gzip and checksum, in their order; for others t
 
 
 def is_hdf5(path: Path) -> bool:
-    return first_bytes(path, len(HDF5_SIGNATURE)) == HDF5_SIGNATURE
+    return first_bytes(path, len(_SIGNATURE)) == _SIGNATURE
 
 
 def import_h5py() -> Any:

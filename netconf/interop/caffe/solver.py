@@ -15,7 +15,9 @@ from netconf.interop.caffe.updating import updater
 
 _NETS_FOR_ALL_PHASES = ("net", "net_param")
 _TRAINING_NETS = (*_NETS_FOR_ALL_PHASES, "train_net", "train_net_param")
-_LEAST = {"max_iter": 0, "test_iter": 1, "test_interval": 0, "display": 0, "average_loss": 1, "snapshot": 0}
+_LEAST = {"max_iter": 0, "test_interval": 0, "display": 0, "snapshot": 0}
+_LEAST |= {"test_iter": 1, "average_loss": 1, "iter_size": 1}
+_MOST = {"average_loss": 10_000, "iter_size": 10_000}  # as for the native fields that they become
 
 
 class _Test(NamedTuple):
@@ -48,6 +50,8 @@ def _check_counts(solver: Section) -> None:
         for i, count in enumerate(written if isinstance(written, list) else [written]):
             if count < least:
                 raise solver.error(f"expected at least {least}, found {count}", field, i)
+            if count > (most := _MOST.get(field, count)):
+                raise solver.error(f"expected at most {most:,}, found {count:,}", field, i)
 
 
 def _schedule(solver: Section) -> Fields:

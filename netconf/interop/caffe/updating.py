@@ -10,8 +10,6 @@ _TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
 
 def updater(solver: Section) -> Fields:
-    if solver.iter_size < 1:
-        raise solver.error(f"expected at least 1, found {solver.iter_size}", "iter_size")
     if solver.clip_gradients == 0:
         raise solver.error("0 would erase every gradient; expected a norm, or -1 for no clipping", "clip_gradients")
     if solver.regularization_type not in ("L1", "L2"):

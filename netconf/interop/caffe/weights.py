@@ -11,14 +11,8 @@ from google.protobuf.message import DecodeError
 from netconf.config.errors import InputError
 from netconf.data.whole_file import whole_file
 from netconf.interop.caffe.binary_model import SavedLayer, read_layers, write_layers
-from netconf.interop.caffe.blobs import Source, array_blob, blob_array, floats  # noqa: F401 TEMPORARY
-from netconf.interop.caffe.hdf5 import (
-    HDF5_SIGNATURE,  # noqa: F401 TEMPORARY
-    hdf5_kind,
-    import_h5py,
-    is_hdf5,
-    read_arrays,
-)
+from netconf.interop.caffe.blobs import Source, floats
+from netconf.interop.caffe.hdf5 import hdf5_kind, import_h5py, is_hdf5, read_arrays
 from netconf.layers.layer import Layer
 from netconf.layers.linear import Convolution
 from netconf.layers.param import Param

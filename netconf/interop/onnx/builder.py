@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from netconf.interop.inference import Inexpressible, Names
 from netconf.interop.onnx.batch import FreeSizes, Size, Sizes, is_free, same_sizes, usual
-from netconf.layers.layer import Blob
+from netconf.layers.blob import Blob
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape
 

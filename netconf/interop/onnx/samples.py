@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from netconf.interop.onnx.inference_net import InferenceNet
+from netconf.layers.blob import Blob
 from netconf.layers.dynamic import Filter
-from netconf.layers.layer import Blob, Layer
+from netconf.layers.layer import Layer
 from netconf.layers.lookup import BatchReindex, Lookup
 from netconf.layers.recurrent import LSTMUnit, Recurrent
 from netconf.layers.regions import ROIPooling

@@ -4,9 +4,10 @@ import numpy as np
 
 from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.layers.registry import translate
-from netconf.layers.classification import OverClasses, Softmax
+from netconf.layers.classification import Softmax
 from netconf.layers.lookup import BatchReindex, Embedding, OneHot
 from netconf.layers.ranking import ArgMax, Ranking
+from netconf.layers.scores import OverClasses
 
 
 def _scores(layer: OverClasses, onnx: Builder) -> str:

@@ -9,8 +9,9 @@ from netconf.interop.onnx.builder import Builder, declared
 from netconf.interop.onnx.formulas import Trace
 from netconf.interop.onnx.layers.linear import dense
 from netconf.interop.onnx.layers.registry import translate
+from netconf.layers.cells import Cell, LSTMCell
 from netconf.layers.gru import GRU
-from netconf.layers.recurrent import RNN, Cell, LSTMCell, LSTMUnit, Recurrent
+from netconf.layers.recurrent import RNN, LSTMUnit, Recurrent
 from netconf.layers.time_steps import Retime, Stack, Zeros
 
 

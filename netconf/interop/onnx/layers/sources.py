@@ -7,15 +7,16 @@ from netconf.interop.onnx.alone import run_alone
 from netconf.interop.onnx.builder import Builder
 from netconf.interop.onnx.formulas import apply_formula
 from netconf.interop.onnx.layers.registry import translate
-from netconf.layers.classification import Scorer, SigmoidLoss
+from netconf.layers.classification import SigmoidLoss
 from netconf.layers.dummy import Dummy, Fill
 from netconf.layers.layer import Layer
 from netconf.layers.preprocessing import ImagePreprocess
 from netconf.layers.prior_boxes import PriorBox
 from netconf.layers.python import Python
 from netconf.layers.regression import ContrastiveLoss, SquaredError
+from netconf.layers.scores import Scorer
 from netconf.layers.singa_inputs import Label
-from netconf.layers.text import Feedback, RNNDummy, RNNLabel
+from netconf.layers.text import Feedback, RNNDummy
 
 
 @translate.register
@@ -55,7 +56,6 @@ def image_preparation(layer: ImagePreprocess, onnx: Builder) -> str:
 @translate.register(SquaredError)
 @translate.register(ContrastiveLoss)
 @translate.register(Label)
-@translate.register(RNNLabel)
 def labels(layer: Layer, onnx: Builder) -> str:
     raise Inexpressible("a layer that reads the labels")
 
