@@ -120,6 +120,12 @@ class FileOutput(Output):
         _begun.setdefault(self.context.job, set()).add(self._path)
 
 
+def continue_outputs(job: Section) -> None:
+    """A resumed run adds to the files that it has begun."""
+    paths = (expand_home(spec.store_conf.path) for spec in job.neuralnet.layer if "Output" in spec.type)
+    _begun[job] = {path for path in paths if path.is_file()}
+
+
 def _files_read(job: Section) -> Iterator[Path]:
     readers = [spec for spec in job.neuralnet.layer if "Output" not in spec.type]
     confs = [getattr(spec, name) for spec in readers for name in spec.written() if name.endswith("_conf")]

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from netconf.config.errors import InputError, RunError
 from netconf.config.tree import printable
-from netconf.train.drafts import drafted
+from netconf.data.whole_file import drafted
 from netconf.train.progress_layout import check_progress
 
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ from netconf.config.errors import InputError
 from netconf.config.job import Job
 from netconf.config.paths import expand_home
 from netconf.config.tree import printable
+from netconf.data.whole_file import drafted
 from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint
-from netconf.train.drafts import drafted
 from netconf.train.progress_layout import check_run_record, check_status
 
 JOB_COPY, _RECORD = "job.prototxt", "run.json"

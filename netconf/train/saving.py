@@ -14,11 +14,11 @@ from typing import NamedTuple
 from netconf.config.errors import InputError
 from netconf.config.job import Job
 from netconf.config.tree import printable
+from netconf.data.whole_file import drafted, remove_drafts
 from netconf.net.graph import Graph
 from netconf.train.best import Judge, keeps_best
 from netconf.train.checkpoint import Checkpoint, DamagedCheckpoint, Weights, write_checkpoint
 from netconf.train.divergence import Diverged, next_loss_is_finite, spoilt_state
-from netconf.train.drafts import drafted, remove_drafts
 from netconf.train.epochs import note_stretched_cosine
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener

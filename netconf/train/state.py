@@ -11,6 +11,7 @@ from netconf.config.job import Job, job_text
 from netconf.config.tree import quote
 from netconf.data.job_data import Learnt
 from netconf.layers.inputs import RecordInput
+from netconf.layers.outputs import continue_outputs
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
@@ -137,6 +138,7 @@ def restore(learner: Learner, checkpoint: Weights) -> None:
             )
     problems.raise_any()
     _restore_carried(learner.graph, checkpoint)
+    continue_outputs(learner.graph.job)
     learner.step, learner.reported = progress.step, progress.reported
     learner.unreported = Means(dict(progress.unreported))
     learner.window.extend(map(Means, progress.window))

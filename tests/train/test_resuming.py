@@ -8,6 +8,7 @@ import pytest
 from netconf.api.evaluation import evaluate_job
 from netconf.train.runs import Run
 from tests.jobs import (
+    CLASSIFIER,
     NETCONF,
     SETTINGS,
     STATEFUL,
@@ -20,7 +21,9 @@ from tests.jobs import (
     steps_in,
     write_data,
     write_job,
+    write_net,
 )
+from tests.support.image_files import noise, save, write_classes
 
 RUN = Path("runs/job/001")
 
@@ -130,6 +133,27 @@ def test_changed_data_is_refused():
     open_trainer().run()
     write_data("train.npz", 20, seed=5)
     assert "'train.npz' has changed since" in problems_of(open_trainer, resume=True)[0]
+
+
+def test_images_may_be_renamed_but_not_changed():
+    write_classes(Path("photos"))
+    data = 'layer { name: "data" type: kRecordInput store_conf { path: "photos" shape: [3, 4, 4] batchsize: 3 } }'
+    write_net(data + CLASSIFIER, SETTINGS)
+    open_trainer().run()
+    last = max(Path("photos/emu").iterdir())
+    last = last.rename(last.with_stem(f"z{last.stem}"))
+    assert open_trainer(resume=True).summary["step"] == 6
+    save(last, noise(4, 4, 3, seed=99))
+    assert "'photos' has changed since" in problems_of(open_trainer, resume=True)[0]
+
+
+def test_a_resumed_run_adds_to_its_output_file():
+    write_job('layer { name: "out" type: kCSVOutput store_conf { path: "out.csv" } }', SETTINGS + " test_steps: 0")
+    open_trainer().run()
+    whole = Path("out.csv").read_text()
+    open_trainer("train_steps=2").run()
+    open_trainer("train_steps=6", resume=True).run()
+    assert Path("out.csv").read_text() == whole and whole.count("\n") == 6 * 8
 
 
 def test_a_changed_net_is_refused():

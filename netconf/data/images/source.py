@@ -1,9 +1,9 @@
 """Image files as a source, whether they are listed or in folders."""
 
 import copy
+import hashlib
 import logging
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NoReturn
@@ -15,7 +15,7 @@ from netconf.config.errors import InputError
 from netconf.data.images.decoding import Decoding, stored_size
 from netconf.data.images.framing import Draws, Framing
 from netconf.data.listing import Listing
-from netconf.data.source import Batch, Source
+from netconf.data.source import Batch, Source, fingerprint_of
 from netconf.data.stored import quoted, shape_text
 from netconf.data.streamed import Record, StreamedSource
 
@@ -38,7 +38,7 @@ class ImageFiles(StreamedSource):
         self._notes, self._skips = list(listing.notes), skip_unreadable
         self._kept: Batch | None = None
         self._is_checked = self._suggests = False
-        self._hashes = np.zeros(len(listing.files), np.int64)  # taken while the files are checked
+        self._hashes = np.zeros((len(listing.files), 2), np.int64)  # of each image and label image, as they are checked
         self._entries, self.count = np.arange(len(listing.files)), len(listing.files)  # those of the listing in use
         self.shape = ()  # until the first file has been read
         if skip_unreadable:
@@ -75,17 +75,18 @@ class ImageFiles(StreamedSource):
         return list(map(self._record, numbers, draws))
 
     def _record(self, number: int, draws: Draws = None) -> Record:
-        entry, label_files = self._entries[number], self._listing.label_files
+        entry = self._entries[number]
         picture = self._decoding.picture(*self._content(entry), draws)
-        if label_files:
-            content, name = self._listing.content(label_files[entry], entry, self._suggests)
+        if self._listing.label_files:
+            content, name = self._content(entry, of_label=True)
             return Record(picture.values, self._decoding.label_image(content, name, picture.full_size, draws))
         return Record(picture.values, None if self._labels is None else self._labels[entry])
 
-    def _content(self, entry: int) -> tuple[bytes, str]:
-        content, name = self._listing.content(self._listing.files[entry], entry, self._suggests)
+    def _content(self, entry: int, of_label: bool = False) -> tuple[bytes, str]:
+        files = (of_label and self._listing.label_files) or self._listing.files
+        content, name = self._listing.content(files[entry], entry, self._suggests)
         if not self._is_checked:
-            self._hashes[entry] = hash(content)
+            self._hashes[entry, int(of_label)] = int.from_bytes(hashlib.sha256(content).digest()[:7])
         return content, name
 
     def batch(self, indices: np.ndarray, position: int) -> Batch:
@@ -169,15 +170,14 @@ class ImageFiles(StreamedSource):
     @property
     def file_hashes(self) -> np.ndarray:
         self.load()
-        return self._hashes[self._entries]
+        return self._hashes[self._entries, 0]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the names and the labels. The names in a folder do not depend on the way to it."""
-        start = 0 if self._listing.lines else len(str(self._listing.path))
-        names = " ".join(self.record_name(number)[start:] for number in range(self.count))
-        labels = np.zeros(self.count, np.float32) if self._labels is None else self._labels[self._entries]
-        return f"{self.count}-{zlib.crc32(names.encode(errors='replace')):08x}-{zlib.crc32(labels.data):08x}"
+        """Of the files' bytes and the labels, in order. Names and places may change."""
+        self.load()
+        labels = None if self._labels is None else self._labels[self._entries]
+        return fingerprint_of(self.count, [self._hashes[self._entries], labels])
 
 
 def _faults(check: Callable[[int], object], numbers: Sequence[int]) -> dict[int, str]:
