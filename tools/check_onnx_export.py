@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import netconf
-from netconf.api.conversion import export_job
+from netconf.api.exporting import export_job
 from tools.bench.seeded import save_weights, seeded_graph
 
 

@@ -12,6 +12,7 @@ import numpy as np
 COMPILER = shutil.which("c++")
 
 _SHIM = """
+#define _GLIBCXX_INCLUDE_NEXT_C_HEADERS  // C++'s own wrappers take longer to compile than the kernels
 #include <math.h>
 #include <string.h>
 #define __global__
