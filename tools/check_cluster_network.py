@@ -3,6 +3,7 @@
 It needs Linux, root and iproute2. It makes its own namespaces and their link, and removes them afterwards.
 """
 
+import argparse
 import contextlib
 import json
 import os
@@ -110,6 +111,7 @@ def check_mishap(mishap: Callable[[], None], workspace: Path, expected: dict[str
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with tempfile.TemporaryDirectory() as folder, two_machines():
         expected = trained(Path(folder, "unbroken"))
         (link,) = json.loads(ip(f"-n {SPACES[0]} -json -statistics link show {LINK}"))

@@ -1,6 +1,7 @@
 """`netconf.Net`: forward and backward passes on NumPy arrays."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
@@ -43,7 +44,7 @@ class _Forwarded(NamedTuple):
 
     request: Request
     done: ForwardPass
-    feed: dict[str, np.ndarray]
+    unheld: dict[str, np.ndarray]  # copies of the inputs that `done` has no use for
     batches: dict[Layer, Batch]
     tick: int
 
@@ -59,6 +60,7 @@ class Net:
         self._forward_pass = PassCache(functools.partial(ForwardPass, graph))
         self._backward_pass = PassCache(functools.partial(BackwardPass, graph))
         self._last: _Forwarded | None = None
+        self._ticks = itertools.count()
         self._predictors: dict[str | None, Predictor] = {}
 
     @classmethod
@@ -107,9 +109,9 @@ class Net:
             request = Request(tuple(input_shapes(self._graph, feed).items()), frozenset(feed), wanted)
             forward = self._forward_pass(request)
             batches = [layer.batches.next() for layer in forward.readers]
-            tick = self._last.tick + 1 if self._last else 0
+            self._last, tick = None, next(self._ticks)  # a run that fails has overwritten the last one's inputs
             forward.run(feed, batches, tick)
-            kept = {name: array.copy() for name, array in feed.items()}
+            kept = {name: array.copy() for name, array in feed.items() if not forward.holds(name)}
             self._last = _Forwarded(request, forward, kept, dict(zip(forward.readers, batches)), tick)
             return forward.results()
 
@@ -132,7 +134,8 @@ class Net:
             backward = self._backward_pass(last.request, tuple(seeds), found)
             backward.seed(seeds)
             batches = [last.batches.get(layer) or layer.batches.next() for layer in backward.readers]
-            backward.run(last.feed, batches, last.tick)
+            held = {name: last.done.read_input(name) for name in last.request.fed.difference(last.unheld)}
+            backward.run(held | last.unheld, batches, last.tick)
             self._graph.store.last_gradients = backward.program, backward.gradients
             return backward.results()
 

@@ -124,6 +124,13 @@ class Pass:
             with np.errstate(over="ignore"):  # a double beyond float32's range becomes infinite, silently
                 self.program.write(tensor, values)
 
+    def holds(self, name: str) -> bool:
+        """Whether the array that was fed under this name stays in the program until it runs again."""
+        return name in self._inlets and self._inlets[name][0].buffer in self.program.inputs
+
+    def read_input(self, name: str) -> np.ndarray:
+        return self.program.read(self._inlets[name][0])
+
     def run(self, feed: Mapping[str, np.ndarray], batches: Sequence[Batch], tick: int) -> None:
         """`batches` has one batch for each of `readers`; `tick` numbers the pass, for its random draws."""
         if not self.data_shaped:

@@ -139,6 +139,16 @@ def test_backward_repeats_the_random_draws_and_leaves_the_statistics():
     assert np.array_equal(net.params["bn.running_mean"].value, mean)
 
 
+def test_backward_uses_the_inputs_as_forward_found_them(net):
+    x = images(2)
+    seeds = {name: np.ones_like(array) for name, array in net.forward({"x": x}).items()}
+    expected = net.backward(seeds)["x"], [param.gradient for param in net.params.values()]
+    net.forward({"x": x})
+    x[...] = 0
+    np.testing.assert_equal((net.backward(seeds)["x"], [param.gradient for param in net.params.values()]), expected)
+    assert any(each.any() for each in expected[1])
+
+
 def test_threads_may_share_a_net(net):
     inputs = [{"x": images(batch)} for batch in (1, 2)] * 20
     with ThreadPoolExecutor(4) as pool:

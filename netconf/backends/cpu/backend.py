@@ -61,7 +61,7 @@ class CpuBackend(HostMemory, Backend):
 
     def note_changes(self, buffers: set[Buffer]) -> None:
         """Programs that keep work on these persistent buffers will do it again."""
-        if self.fresh:
+        if buffers and self.fresh:
             self.fresh -= {program for program in self.fresh if not program.sources.isdisjoint(buffers)}
 
     def write(self, tensor: Tensor, values: np.ndarray) -> None:

@@ -12,17 +12,22 @@ from netconf.backends.cpu.emit.values import I32, Pointer, Value
 
 TASK_FIELDS, STEP_FIELDS = 3, 6
 _SPINS_BEFORE_YIELDING = 4096
+_LINGERING_YIELDS = 1000  # a few hundred microseconds
 _FLUSH_DENORMALS = 0x8040  # x86's flags for them; some CPUs take a hundred times longer over such numbers
 
 
 def work(
     k: Builder, me: Value, tasks: Pointer, steps: Pointer, bounds: Pointer, stages: Value,
-    counters: Pointer, pitch: Value, threads: Value, yield_cpu: Value, *, is_x86: bool,
+    counters: Pointer, pitch: Value, threads: Value, yield_cpu: Value, runs_begun: Pointer, run: Value,
+    *, is_x86: bool,
 ) -> None:  # fmt: skip
     """`tasks` and `steps` are those of a `TaskTable`, and `bounds` has the task at which each stage starts.
 
     Each thread's row of `counters` counts what is claimed of its share of each stage; the last counts what is done.
+    `runs_begun` counts the runs of the whole process, of which this is number `run`.
     """
+    with k.when(me < 1):
+        runs_begun.fetch_and_add(k.index(1))
     with _flushing_denormals(k, is_x86):
         for stage in k.range(0, stages):
             count, finished = bounds[stage + 1] - bounds[stage], Variable(k.index(0))
@@ -33,6 +38,8 @@ def work(
                     _run_task(k, me, tasks + (bounds[stage] + first + i) * TASK_FIELDS, steps)
                     finished.value += 1
             _wait_for_all(k, counters + threads * pitch + stage, finished.value, count, yield_cpu)
+    with k.when(me > 0):
+        _linger(k, runs_begun, run, yield_cpu)
 
 
 def _claims(k: Builder, claimed: Pointer, count: Value) -> Iterator[Value]:
@@ -55,6 +62,14 @@ def _wait_for_all(k: Builder, done: Pointer, finished: Value, count: Value, yiel
     for spins in k.while_(lambda: done.fetch() < count):
         with k.when(spins > _SPINS_BEFORE_YIELDING):
             yield_cpu.call()
+
+
+def _linger(k: Builder, runs_begun: Pointer, run: Value, yield_cpu: Value) -> None:
+    """Waits a little for the next run. Back in Python, a helper would hold up the caller, and then need waking."""
+    left = Variable(k.index(_LINGERING_YIELDS))
+    for _ in k.while_(lambda: (runs_begun.fetch() <= run) & (left.value > 0)):
+        yield_cpu.call()
+        left.value -= 1
 
 
 @contextmanager

@@ -18,24 +18,26 @@ _YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value o
 _TABLE, _NUMBER = "shared int64", "index"
 _VARIANT = Variant(
     work,
-    (_TABLE, _TABLE, _TABLE, _NUMBER, _TABLE, _NUMBER, _NUMBER, _NUMBER),
+    (_TABLE, _TABLE, _TABLE, _NUMBER, _TABLE, _NUMBER, _NUMBER, _NUMBER, _TABLE, _NUMBER),
     (("is_x86", platform.machine() in ("x86_64", "AMD64")),),
 )
 _GAP = 16  # before each row of counters, so that no two share a cache line
+_runs_begun = np.zeros(1, np.int64)
 
 
 class Scheduler:
     def __init__(self, target: Target, threads: int, tasks: np.ndarray, steps: np.ndarray, bounds: np.ndarray) -> None:
         self._work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address_of(_VARIANT, target))
-        self._threads, self._tables = threads, (tasks, steps, bounds)
+        self._threads, self._tables = threads, (tasks, steps, bounds, _runs_begun)
         self._addresses = [table.ctypes.data for table in self._tables]
 
     def run(self, first: int, end: int) -> None:
         """Runs these stages. Each run has counters of its own, in which a helper that comes too late finds no work."""
-        (tasks, steps, bounds), threads, pitch = self._addresses, self._threads, end - first + _GAP
+        (tasks, steps, bounds, runs_begun), threads, pitch = self._addresses, self._threads, end - first + _GAP
         words = (ctypes.c_int64 * (_GAP + (threads + 1) * pitch))()  # the arguments, and then the counters
         counters = ctypes.addressof(words) + 8 * _GAP
         words[:8] = [tasks, steps, bounds + 8 * first, end - first, counters, pitch, threads, _YIELD_CPU]
+        words[8:10] = [runs_begun, _runs_begun.item() + 1]
         for me in range(1, threads):
             _helper(os.getpid(), me).put((self, words))
         self._work(words, 0)

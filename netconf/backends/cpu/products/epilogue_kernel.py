@@ -12,7 +12,7 @@ from netconf.backends.cpu.emit.values import Value
 from netconf.backends.cpu.maps.listing import GIVEN, Listing, list_map
 from netconf.backends.cpu.maps.map_kernel import Emitter, Scope
 from netconf.backends.cpu.maps.tasks import assign, lower_map
-from netconf.plan.expr import PART, axis, substitution
+from netconf.plan.expr import PART, Expr, axis, substitution
 from netconf.plan.functions import sum_over, window_axes
 from netconf.plan.ops import Map, Store
 from netconf.plan.tensor import MAX_ELEMENTS, Tensor
@@ -34,6 +34,7 @@ class Ending(NamedTuple):
 def ending_of(target: Target, epilogue: Map, result: Tensor, parts: int) -> Ending:
     """Tasks that have the same columns add to different `parts` of a sum."""
     row, column = result.axes
+    epilogue = _with_factors_joined(epilogue, row)
     sums = [store for store in epilogue.stores if store.summed]
     partial = Tensor.row_major((parts, len(sums), ceil_div(column.size, target.lanes) * target.lanes))
     rewrite = substitution({result.as_expr(): GIVEN, row: _ROW, column: _COLUMN})
@@ -48,6 +49,17 @@ def ending_of(target: Target, epilogue: Map, result: Tensor, parts: int) -> Endi
     every = window_axes([parts])
     totals = Map.assigning(*((each.target, sum_over(every, partial[*every, i, column])) for i, each in enumerate(sums)))
     return Ending(listing, arguments, list(assign(target, partial, 0)), list(lower_map(target, totals)), False)
+
+
+def _with_factors_joined(epilogue: Map, row: Expr) -> Map:
+    """(x a) b becomes x (a b) where all rows share a and b, as when a scale follows a normalisation."""
+    joined = {}
+    for node in epilogue.nodes:
+        if node.op == "mul" and node.args[0].op == "mul":
+            (x, a), b = node.args[0].args, node.args[1]
+            if row in x.axes and row not in a.axes | b.axes:
+                joined[node] = x * (a * b)
+    return epilogue.rewritten(substitution(joined), epilogue.axes)
 
 
 class Finisher:
