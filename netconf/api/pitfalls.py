@@ -1,5 +1,6 @@
 """Mistakes with which a job runs well and gives a plausible, wrong result. Each may be meant, so they only warn."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from netconf.train.evaluator import Evaluator
 
 _SAMPLE = 64  # records that stand for a source
 _MOST_SEARCHED_VALUES = 2**26
-_LEAST_TELLING_VALUES = 16  # smaller records may well be equal by chance
+_LEAST_TELLING_VALUES = 16  # smaller records, and a table's, may well be equal by chance
 
 
 def pitfalls(training: Graph | None, evaluators: Sequence[Evaluator]) -> list[str]:
@@ -23,7 +24,7 @@ def pitfalls(training: Graph | None, evaluators: Sequence[Evaluator]) -> list[st
     with suppress(InputError):  # bad data is reported by whoever needs it
         for evaluator in (each for each in evaluators if each.enabled):
             found += [*_batch_statistics(evaluator), *_coverage(evaluator), *_overlap(evaluator, trained_on)]
-        found += _sorted_labels(trained_on)
+        found += _sorted_labels(training) if training else ()
     return found
 
 
@@ -48,22 +49,30 @@ def _coverage(evaluator: Evaluator) -> Iterator[str]:
             text = f"{evaluator.batch_count} batch(es) of {size} are {read:,} records, but {layer.source.name} has"
             exact = f"{count // size} batches" if count % size == 0 else "a batch size that divides it"
             advice = f"{exact} would cover it, as would a netconf job without {evaluator.count_field}"
+            advice += " (Caffe's test_iter)" * (evaluator.graph.phase == "test")
             yield _warning(evaluator.graph.job, f"{text} {count:,}, so {effect}; {advice}", evaluator.count_field)
 
 
 def _overlap(evaluator: Evaluator, trained_on: Sequence[RecordInput]) -> Iterator[str]:
-    for layer, trained in zip(evaluator.graph.data_layers[:1], trained_on):
-        tested, holdouts = layer.source, (layer.spec.store_conf.holdout, trained.spec.store_conf.holdout)
-        if holdouts[0] and holdouts[0] == holdouts[1]:
-            return
-        if (shared := shared_file_count(tested, trained.source)) is None:
-            overlaps = _same_origin(tested, trained.source, any(holdouts)) or _mostly_in(tested, trained.source)
-            extent = ""
-        else:
-            overlaps, extent = shared > 0, f" ({shared:,} of its {tested.count:,} images)"
-        if overlaps:
-            text = f"the {evaluator.name} data {tested.name} overlaps the training data {trained.source.name}{extent}"
-            yield _warning(layer.spec, f"{text}, so its results are too good; use other records, or a holdout")
+    if not (trained_on and evaluator.graph.data_layers):
+        return
+    layer, trained = (max(each, key=_record_size) for each in (evaluator.graph.data_layers, trained_on))
+    tested, holdouts = layer.source, (layer.spec.store_conf.holdout, trained.spec.store_conf.holdout)
+    is_divided, extent = holdouts[0] == holdouts[1] > 0, ""
+    if (shared := shared_file_count(tested, trained.source)) is not None:
+        overlaps, extent = shared > 0, f" ({shared:,} of its {tested.count:,} images)"
+    elif _same_origin(tested, trained.source, any(holdouts)):
+        overlaps = not is_divided
+    else:
+        overlaps = _mostly_in(tested, trained.source)
+    if overlaps:
+        text = f"the {evaluator.name} data {tested.name} overlaps the training data {trained.source.name}{extent}"
+        advice = "remove the copies" if is_divided else "use other records, or a holdout"
+        yield _warning(layer.spec, f"{text}, so its results are too good; {advice}")
+
+
+def _record_size(layer: RecordInput) -> int:
+    return math.prod(layer.source.shape)
 
 
 def _same_origin(one: Source, other: Source, divided: bool) -> bool:
@@ -78,35 +87,64 @@ def _spread_over(source: Source) -> np.ndarray:
 
 
 def _mostly_in(part: Source, whole: Source) -> bool:
-    """Whether `whole` has a quarter or more of a sample of `part`. Real data sets have a few duplicates."""
-    size = int(np.prod(whole.shape))
-    if part.streamed or whole.streamed or (part.shape, part.dtype) != (whole.shape, whole.dtype):
+    """Whether `whole` has a quarter more of a sample of `part` than chance explains. Real data has a few duplicates."""
+    size = math.prod(whole.shape)
+    if part.streamed or whole.streamed or (math.prod(part.shape), part.dtype) != (size, whole.dtype):
         return False
-    if size < _LEAST_TELLING_VALUES or size * whole.count > _MOST_SEARCHED_VALUES:
+    if size * whole.count > _MOST_SEARCHED_VALUES:
         return False
+    found = np.mean(_occurrences(part, whole) > 0)
+    if found >= 0.25 and (size < _LEAST_TELLING_VALUES or whole.fitted):
+        found -= 2 * np.mean(_occurrences(whole, whole) > 1)  # how often its own records recur
+    return bool(found >= 0.25)
+
+
+def _occurrences(part: Source, whole: Source) -> np.ndarray:
+    """How often `whole` has each record of a sample of `part`."""
+    size = math.prod(whole.shape)
     sample = part.read(_spread_over(part)).reshape(-1, size)
-    wanted, found = {record.tobytes() for record in sample}, set()
     columns = np.argsort(-sample.std(axis=0))[:8]  # comparing a few values first spares looking at most records
     weights = np.random.default_rng(0).integers(2**31, size=len(columns))
 
     def keys(records: np.ndarray) -> np.ndarray:
         return records.take(columns, axis=1).astype(np.float32).view(np.int32) @ weights
 
+    def as_wholes(records: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(records).view(f"V{size * records.itemsize}").ravel()
+
+    counts, wanted = np.zeros(len(sample), np.int64), as_wholes(sample)
     for numbers in np.array_split(np.arange(whole.count), 1 + size * whole.count // 2**22):
         records = whole.read(numbers).reshape(-1, size)
-        found |= wanted & {record.tobytes() for record in records[np.isin(keys(records), keys(sample))]}
-    return 4 * len(found) >= len(sample)
+        alike = np.sort(as_wholes(records[np.isin(keys(records), keys(sample))]))
+        counts += np.searchsorted(alike, wanted, "right") - np.searchsorted(alike, wanted)
+    return counts
 
 
-def _sorted_labels(layers: Sequence[RecordInput]) -> Iterator[str]:
-    for layer in layers:
+def _sorted_labels(graph: Graph) -> Iterator[str]:
+    targets = {blob for layer in graph.layers if layer.is_loss for blob in layer.sources[1:]}
+    for layer in graph.data_layers:
         source = layer.source
-        if source.label_shape not in ((), (1,)) or source.count <= layer.declared_shape[0] or _shuffles(layer):
+        if source.count <= layer.declared_shape[0] or _shuffles(layer):
             continue
-        labels = source.batch(_spread_over(source), 0).labels if source.labels is None else source.labels
-        if labels is not None and _are_sorted(labels.ravel()):
+        labels = _labels_in(source, is_target=layer.outputs[0] in targets)
+        if labels is not None and _are_sorted(labels):
             text = f"the labels of {source.name} are sorted and shuffling is off, so each batch has few of them"
             yield _warning(layer.spec, f"{text}; write shuffle: true, or shuffle the file")
+
+
+def _labels_in(source: Source, is_target: bool) -> np.ndarray | None:
+    """One number for each record, or for a sample. Caffe's HDF5Data has them as the records of another layer."""
+    shape = source.shape if is_target and source.label_shape is None else source.label_shape
+    if shape is None or math.prod(shape) > max(shape, default=1):
+        return None
+    if (labels := source.labels) is None:
+        sample = source.batch(_spread_over(source), 0)
+        labels = sample.data if sample.labels is None else sample.labels
+    rows = labels.reshape(len(labels), -1)
+    if rows.shape[1] == 1:
+        return rows.ravel()
+    is_one_hot = (np.count_nonzero(rows, axis=1) == 1).all()
+    return rows.argmax(axis=1) if is_one_hot else None
 
 
 def _shuffles(layer: RecordInput) -> bool:
@@ -115,7 +153,10 @@ def _shuffles(layer: RecordInput) -> bool:
 
 
 def _are_sorted(labels: np.ndarray) -> bool:
-    """Rising, or with each class's records together."""
-    steps, kinds = np.diff(labels), len(np.unique(labels))
-    are_grouped = np.count_nonzero(steps) == kinds - 1 and len(labels) >= 4 * kinds
-    return kinds > 1 and (are_grouped or (len(labels) >= _SAMPLE and bool((steps >= 0).all())))
+    """Rising or falling, or with each class's records together or in a few long stretches."""
+    steps, shares = np.diff(labels), np.unique(labels, return_counts=True)[1] / len(labels)
+    changes, kinds = np.count_nonzero(steps), len(shares)
+    are_grouped = changes == kinds - 1 and len(labels) >= 4 * kinds
+    are_monotonic = len(labels) >= _SAMPLE and ((steps >= 0).all() or (steps <= 0).all())
+    changes_if_shuffled = len(steps) * (1 - shares @ shares)
+    return kinds > 1 and bool(are_grouped or are_monotonic or 8 * changes < changes_if_shuffled)

@@ -66,7 +66,7 @@ def _schedule(solver: Section) -> Fields:
     if not solver.test_iter:
         return schedule
     return schedule | {
-        "test_steps": solver.test_iter[0],
+        "test_steps": _test_steps(solver, 0),
         "test_freq": solver.test_interval,
         "test_after": None if solver.test_initialization else solver.test_interval,
         "test_without_own_data": True,
@@ -93,8 +93,13 @@ def _nets(solver: Section, level: int, stages: Sequence[str]) -> Fields:
         whole = translate_net(net, {"train": training})
         for test in tests[:1]:
             whole.entries += [entry for entry in _test_net(test).entries if entry.name == "layer"]
-    others = zip(tests[1:], solver.test_iter[1:])
-    return {"extra_test": [{"test_steps": n, "neuralnet": _test_net(test)} for test, n in others], "neuralnet": whole}
+    others = [{"test_steps": _test_steps(solver, i), "neuralnet": _test_net(test)} for i, test in enumerate(tests) if i]
+    return {"extra_test": others, "neuralnet": whole}
+
+
+def _test_steps(solver: Section, index: int) -> Scalar:
+    """With its line, for the warning that it does not cover the data."""
+    return Scalar(solver.origin_of("test_iter", index), str(solver.test_iter[index]), quoted=False)
 
 
 def _tests(solver: Section, common_net: Section | None) -> list[_Test]:
