@@ -74,6 +74,8 @@ class WholeRun:
             reporters = [stack.enter_context(contextlib.closing(each)) for each in self._reporters(run)]
             listeners = [self.saver, status, *reporters, *snapshots]
             self._loop = Loop(self._learner, self._evaluators, listeners, self._judge, lambda: self.saver.save(run))
+            for each in snapshots:
+                stack.enter_context(each.settling())
             with self.saver.settling():
                 self._loop.run(stop)
         self._conclude()

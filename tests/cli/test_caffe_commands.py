@@ -112,6 +112,14 @@ def test_snapshots_are_not_overwritten_unasked():
     assert all(content != before[name] for name, content in snapshots().items())
 
 
+def test_a_snapshot_whose_weights_diverge_is_set_aside():
+    write_solver("snapshot: 1", rate='base_lr: 1e30 lr_policy: "fixed"')
+    assert "at step 2" in netconf(TRAIN, 1).stderr
+    models = sorted(name for name in snapshots() if "caffemodel" in name)
+    assert models == ["solver_iter_1.caffemodel", "solver_iter_2.caffemodel.diverged"]
+    netconf(f"{TRAIN} --resume --set updater.learning_rate.base_lr=0.001")
+
+
 def test_an_interruption_writes_a_snapshot_but_not_over_another(monkeypatch):
     def advance(learner, feed, real=Learner.advance):
         if learner.step == 3:

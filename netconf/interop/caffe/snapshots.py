@@ -1,7 +1,8 @@
 """Writes Caffe's snapshots beside a run's own checkpoints."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from netconf.config.paths import exists, expand_home
@@ -11,6 +12,7 @@ from netconf.interop.caffe.hdf5 import import_h5py
 from netconf.interop.caffe.solver_state import SolverState, history_of, rate_changes, write_state
 from netconf.interop.caffe.weights import write_caffemodel
 from netconf.report.notes import say
+from netconf.train.divergence import Diverged
 from netconf.train.learner import Learner
 from netconf.train.loop import Listener
 from netconf.train.schedule import Periodic
@@ -22,6 +24,7 @@ class Snapshots(Listener):
         self._prefix, self._hdf5 = _prefix(solver, solver_path), solver.snapshot_format == "HDF5"
         self._first_step, self._last_step = learner.step, learner.graph.job.train_steps
         self._schedule = Periodic.of(learner.graph.job, "checkpoint")
+        self._written_step: int | None = None
 
     def _paths(self, step: int) -> list[Path]:
         ending = ".h5" if self._hdf5 else ""
@@ -69,6 +72,18 @@ class Snapshots(Listener):
         saved = SolverState(state, learner.step, str(model), rate_changes(learner), history_of(learner))
         write_state(saved, self._hdf5)
         say(f"Saved {printable(str(model))} and {printable(state.name)}")
+        self._written_step = learner.step
+
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """Surrounds the loop. A snapshot whose weights gave the bad loss is renamed, as their checkpoint is."""
+        try:
+            yield
+        except Diverged as error:
+            for path in self._paths(error.step) if error.step == self._written_step else ():
+                with suppress(OSError):
+                    path.replace(f"{path}.diverged")
+            raise
 
 
 def _prefix(solver: Section, solver_path: Path) -> str:
