@@ -92,10 +92,12 @@ class BatchNorm(Layer):
     def _remember(self, plan: Plan, mean: Expr, variance: Expr) -> None:
         if self.conf.unbiased:
             variance *= self._count / max(self._count - 1, 1)
+        is_number = variance <= math.inf  # or one batch with a NaN would spoil the statistics for good
         measured: list[Term] = [mean, variance, 1]
-        for param, new in zip(self.running, measured):
+        for param, new, is_of_a_channel in zip(self.running, measured, (True, True, False)):
             old, share = param.tensor, self.conf.momentum
-            plan.assign(old, old * (1 - share) + new if self.conf.running_sums else old + share * (new - old))
+            updated = old * (1 - share) + new if self.conf.running_sums else old + share * (new - old)
+            plan.assign(old, where(is_number, updated, old) if is_of_a_channel else updated)
 
     def _guess_mean(self) -> Expr:
         """From a grid of places in the first few samples."""

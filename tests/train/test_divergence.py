@@ -49,6 +49,15 @@ def test_a_bad_value_is_traced_to_its_batch_and_layer(accumulate, step):
     assert f"at step {step}; the first layer to go wrong is 'data'" in message and "check the data" in message
 
 
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_training_can_go_on_after_a_fed_batch_that_is_not_finite(device):
+    write_job('layer { name: "bn" type: kBatchNorm }')
+    trainer = open_trainer(device=device)
+    before = values(trainer)
+    failure_of(trainer.step, {"data": np.full((8, 1, 4, 4), np.nan), "label": np.zeros(8)})
+    assert values(trainer) == before
+
+
 def test_a_spoilt_parameter_is_named():
     write_job(HIDDEN)
     trainer = open_trainer()
