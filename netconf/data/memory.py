@@ -82,7 +82,8 @@ class _LargeArrays(MemorySource):
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_of(self.count, self.batch(np.arange(min(self.count, FINGERPRINTED_RECORDS)), 0))
+        start = self.batch(np.arange(min(self.count, FINGERPRINTED_RECORDS)), 0)
+        return fingerprint_of(self.count, [*start, self.labels])
 
 
 def open_arrays(backend: str, contents: Contents, shape: tuple[int, ...] = ()) -> Source:

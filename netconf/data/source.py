@@ -30,6 +30,7 @@ class Source(ABC):
     label_shape: tuple[int, ...] | None  # of one label, or None without labels
     class_names: list[str] | None = None
     fitted: dict | None = None  # what it learnt from the training rows, as JSON; testing and predicting get it back
+    wording: str | None = None  # a checksum of any texts that its records stand for, which `fingerprint` leaves out
     uncropped_shape: tuple[int, ...] | None = None  # of the raw records in a database, which may be cropped as read
     streamed = False  # whether records are read, and validated, only when a batch needs them
     file_counts: tuple[int, ...] = ()  # if a shuffle is to keep each file's records together: how many each has
@@ -67,7 +68,7 @@ class Source(ABC):
 
     @property
     def file_hashes(self) -> np.ndarray | None:
-        """If each record is a file of its own: a hash of its bytes, which holds only within this process."""
+        """If each record is a file of its own: a hash of its bytes. It goes into stored fingerprints."""
         return None
 
     @property
@@ -99,7 +100,7 @@ class View(Source):
         self._source, self.name, self.backend, self.count = source, source.name, source.backend, source.count
         self.shape, self.dtype, self.label_shape = source.shape, source.dtype, source.label_shape
         self.class_names, self.fitted, self.uncropped_shape = source.class_names, source.fitted, source.uncropped_shape
-        self.streamed, self.file_counts = source.streamed, source.file_counts
+        self.streamed, self.file_counts, self.wording = source.streamed, source.file_counts, source.wording
 
     def record_name(self, number: int) -> str:
         return self._source.record_name(number)

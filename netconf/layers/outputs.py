@@ -4,13 +4,15 @@ import contextlib
 import dataclasses
 import functools
 import io
+import itertools
 import math
 import re
 import stat
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -19,13 +21,23 @@ from netconf.config.paths import expand_home
 from netconf.config.schema import message_class
 from netconf.config.section import Section
 from netconf.config.tree import quote
-from netconf.data.readers.hdf5 import append_rows, holds_only
+from netconf.data.readers.hdf5 import append_rows, holds_only, keep_rows
 from netconf.data.text import read_vocabulary
 from netconf.layers.layer import Context, Layer
 from netconf.layers.registry import serves
 
 _START_BYTES = 64
-_begun: weakref.WeakKeyDictionary[Section, set[Path]] = weakref.WeakKeyDictionary()  # by any of a job's nets
+
+
+@dataclasses.dataclass
+class _Written:
+    """What all of a job's nets have put in one file."""
+
+    rows: int = 0
+    is_cut_back: bool = False  # whether the file is known to end after them
+
+
+_files: weakref.WeakKeyDictionary[Section, dict[str, _Written]] = weakref.WeakKeyDictionary()
 
 
 class Output(Layer):
@@ -72,14 +84,27 @@ class FileOutput(Output):
     _first_bytes: bytes  # a pattern for the start of such a file
 
     @property
-    def _started(self) -> bool:
-        return self._path in _begun.get(self.context.job, ())
+    def _written(self) -> _Written:
+        return _files.setdefault(self.context.job, {}).setdefault(str(Path(self.conf.path)), _Written())
+
+    def row_ends(self, file: BinaryIO) -> Iterator[int]:
+        """The offset after each whole row."""
+        raise NotImplementedError
+
+    def cut_back(self, count: int) -> int:
+        """Leaves at most `count` rows in the file, and returns how many."""
+        kept = end = 0
+        with self._path.open("r+b") as file:
+            for offset in itertools.islice(self.row_ends(file), count):
+                kept, end = kept + 1, offset
+            file.truncate(end)
+        return kept
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         raise NotImplementedError
 
     def write(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
-        with self._path.open("ab" if self._started else "wb") as file:
+        with self._path.open("ab") as file:
             file.write(self.encode(rows, labels))
 
     def setup(self) -> None:
@@ -112,18 +137,25 @@ class FileOutput(Output):
             )
 
     def consume(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
+        written = self._written
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            if not written.is_cut_back:
+                written.rows, written.is_cut_back = self.cut_back(written.rows) if self._path.exists() else 0, True
             self.write(rows, labels)
         except OSError as error:
             raise RunError(f"layer {self.name!r} cannot write {self.conf.path!r}: {error.strerror or error}") from None
-        _begun.setdefault(self.context.job, set()).add(self._path)
+        written.rows += len(rows)
 
 
-def continue_outputs(job: Section) -> None:
-    """A resumed run adds to the files that it has begun."""
-    paths = (expand_home(spec.store_conf.path) for spec in job.neuralnet.layer if "Output" in spec.type)
-    _begun[job] = {path for path in paths if path.is_file()}
+def rows_written(job: Section) -> dict[str, int]:
+    """For each file that the job's output layers have begun."""
+    return {path: written.rows for path, written in _files.get(job, {}).items()}
+
+
+def continue_outputs(job: Section, rows: Mapping[str, int]) -> None:
+    """A resumed run goes on after the `rows_written` up to its checkpoint."""
+    _files[job] = {path: _Written(count) for path, count in rows.items()}
 
 
 def _files_read(job: Section) -> Iterator[Path]:
@@ -146,11 +178,13 @@ class CSVOutput(FileOutput):
         np.savetxt(text := io.BytesIO(), table, formats, ",")
         return text.getvalue()
 
+    def row_ends(self, file: BinaryIO) -> Iterator[int]:
+        return itertools.accumulate(len(line) for line in file if line.endswith(b"\n"))
+
 
 @serves("kRecordOutput")
 class RecordOutput(FileOutput):
     backends, _first_bytes = ("kvfile",), b"\x01\x00{7}0"
-    _count = 0
 
     def encode(self, rows: np.ndarray, labels: np.ndarray | None) -> bytes:
         if labels is not None and (labels.shape[1] > 1 or (labels % 1).any()):
@@ -160,9 +194,18 @@ class RecordOutput(FileOutput):
             record = message_class("RecordProto")(
                 data=row.tolist(), label=None if labels is None else int(labels[i, 0])
             )
-            parts += [str(self._count + i).encode(), record.SerializeToString()]
-        self._count += len(rows)
+            parts += [str(self._written.rows + i).encode(), record.SerializeToString()]
         return b"".join(struct.pack("<Q", len(part)) + part for part in parts)
+
+    def row_ends(self, file: BinaryIO) -> Iterator[int]:
+        size, end = self._path.stat().st_size, 0
+        while True:
+            for _ in ("key", "value"):
+                file.seek(min(end, size))
+                end += 8 + int.from_bytes(file.read(8), "little")
+            if end > size:
+                return
+            yield end
 
 
 @serves("kHDF5Output")
@@ -183,11 +226,14 @@ class HDF5Output(FileOutput):
         super().setup()
         self.outputs.clear()
 
-    def write(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
-        if not self._started and self._path.exists() and not holds_only(self._path, ["data", "label"]):
+    def cut_back(self, count: int) -> int:
+        if not holds_only(self._path, ["data", "label"]):
             raise self.conf.error(f"{self.conf.path!r} exists, and is no earlier output; remove it first", "path")
+        return keep_rows(self._path, count)
+
+    def write(self, rows: np.ndarray, labels: np.ndarray | None) -> None:
         data = self.sources[0]
         arrays = {"data": rows.reshape(-1, *data.shape[1:])}
         if data.labels and labels is not None:
             arrays["label"] = labels.reshape(-1, *data.labels.shape[1:])
-        append_rows(self._path, arrays, afresh=not self._started)
+        append_rows(self._path, arrays)

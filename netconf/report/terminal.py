@@ -5,7 +5,8 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -91,14 +92,24 @@ class BarReporter(LineReporter):
         headline = {name: value for name, value in metrics.items() if "/" not in name}
         text = f"{format_metrics(headline)}{self._pace(step)}"
         self._bar.console.width = self._screen.width - 3  # a "^C" that wrapped would leave a stale bar behind
-        self._bar.update(self._task, completed=step, description=text, refresh=True)
+        with self._drawing():
+            self._bar.update(self._task, completed=step, description=text, refresh=True)
         super().on_progress(step, metrics)
 
     def _on_training_report(self, step: int, metrics: Mapping[str, float]) -> None:
         pass
 
     def close(self) -> None:
-        self._bar.stop()
+        with self._drawing():
+            self._bar.stop()
+
+    @contextmanager
+    def _drawing(self) -> Iterator[None]:
+        """A run outlives its terminal, at least until it has written a checkpoint."""
+        try:
+            yield
+        except OSError:
+            self._bar.console.quiet = True
 
 
 def progress_reporter(learner: Learner) -> Listener:

@@ -1,10 +1,11 @@
 """Checkpoints: safetensors files with the parameters by name, and all else that an exact resumption needs."""
 
 import json
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from netconf.config.errors import InputError, RunError
-from netconf.config.tree import printable
+from netconf.config.tree import printable, quote
 from netconf.data.whole_file import drafted
 from netconf.train.progress_layout import check_progress
 
@@ -41,6 +42,8 @@ class Progress:
     window: list[_Sums] = field(default_factory=list)  # those of each of the last `disp_window` steps
     epoch_steps: int = 0  # if the job counts epochs
     best: dict | None = None  # the best evaluation so far
+    outputs: dict[str, int] = field(default_factory=dict)  # the rows in each output layer's file
+    checksums: dict[str, int] = field(default_factory=dict)  # each array's CRC-32, added as the file is written
 
 
 class DamagedCheckpoint(InputError):
@@ -88,6 +91,7 @@ class Checkpoint(Weights):
             if record := json.loads((self._file.metadata() or {}).get(_KEY, "null")):
                 self.progress = self._progress_in(record)
         self.names = set(self._file.keys())
+        self._verify()
 
     def _progress_in(self, record: dict) -> Progress:
         if (version := record["version"]) > FORMAT_VERSION:
@@ -104,6 +108,12 @@ class Checkpoint(Weights):
             raise self.damaged(f"{name!r} holds {array.dtype}")
         return array
 
+    def _verify(self) -> None:
+        """Finds what an interrupted copy or a bad disk leaves: a file of the right length, with other values."""
+        for name, checksum in (self.progress.checksums if self.progress else {}).items():
+            if zlib.crc32(self.array(name).data) != checksum:
+                raise self.damaged(f"the values of {quote(name)} are not those that were written")
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -113,12 +123,14 @@ class Checkpoint(Weights):
 
 
 def write_checkpoint(path: Path, arrays: Mapping[str, np.ndarray], progress: Progress) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    progress = replace(progress, checksums={name: zlib.crc32(array.data) for name, array in arrays.items()})
     metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, **vars(progress)})}
     try:
         with drafted(path) as draft:
             draft.touch()
             mode = draft.stat().st_mode  # safetensors would make the file private
-            safetensors.numpy.save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, draft, metadata)
+            safetensors.numpy.save_file(arrays, draft, metadata)
             draft.chmod(mode)
     except (OSError, safetensors.SafetensorError) as error:
         raise RunError(f"cannot write the checkpoint {printable(str(path))}: {error}") from None

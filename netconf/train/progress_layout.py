@@ -44,6 +44,7 @@ def _data_layer(record: Any) -> dict:
     form = {"name": str, "backend": str, "shape": _SHAPE, "class_names": nullable([str]), "fitted": nullable(_table)}
     form |= {"label_shape": nullable(_SHAPE), "uncropped_shape": nullable(_SHAPE)}
     others = {"position": _COUNT, "fingerprint": str, "vocabulary": str, "class_names": nullable([str])}
+    others["wording"] = str
     return _written(record, others) | (form if isinstance(record, dict) and "shape" in record else {})
 
 
@@ -69,6 +70,8 @@ _PROGRESS = {
     "window": [{str: _mean}],
     "epoch_steps": _COUNT,
     "best": _BEST,
+    "outputs": {str: _COUNT},
+    "checksums": {str: _COUNT},
 }
 
 

@@ -40,9 +40,16 @@ class Run:
 
     def is_of(self, job_path: Path) -> bool:
         """By either path, so that the workspace may move with or without the job file."""
-        record = self.record()
+        record = self.record() or self._record_in_checkpoint()
         paths = [os.path.realpath(self.folder / record[key]) for key in _JOB_PATHS if key in record]
         return os.path.realpath(job_path) in paths
+
+    def _record_in_checkpoint(self) -> dict:
+        for step in self.checkpoint_steps():
+            with suppress(InputError):
+                if progress := Checkpoint(self.checkpoint_path(step)).progress:
+                    return {"job": progress.job_path}
+        return {}
 
     def describe(self, job: Job) -> None:
         path = job.path.resolve()

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, turned into a request to stop between two steps."""
+"""Ctrl-C, SIGTERM and a closed terminal, turned into a request to stop between two steps."""
 
 import signal
 import threading
@@ -28,7 +28,9 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) == signal.SIG_DFL)  # not so under nohup
+            self._before = {number: signal.signal(number, self._receive) for number in numbers}
         return self
 
     def __exit__(self, *exception: object) -> None:

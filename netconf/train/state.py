@@ -11,7 +11,8 @@ from netconf.config.job import Job, job_text
 from netconf.config.tree import quote
 from netconf.data.job_data import Learnt
 from netconf.layers.inputs import RecordInput
-from netconf.layers.outputs import continue_outputs
+from netconf.layers.layer import Layer
+from netconf.layers.outputs import continue_outputs, rows_written
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.net.metrics import Means
@@ -70,9 +71,41 @@ def _text_with_shapes(job: Job, graphs: Iterable[Graph]) -> str:
 def _data_record(layer: RecordInput) -> dict:
     source = layer.source
     record = {"position": layer.batches.position, "fingerprint": source.fingerprint, **layer.form._asdict()}
+    if source.wording:
+        record["wording"] = source.wording
     if vocabulary := getattr(source, "vocabulary", None):
         record["vocabulary"] = vocabulary.decode("latin-1")  # one character for each byte
     return record
+
+
+def _changes(layer: RecordInput, saved: Mapping) -> Iterator[str]:
+    """Why the layer does not read what it read when `saved` was its `_data_record`."""
+    now = _data_record(layer)
+    contents = ["fingerprint", *(key for key in ("wording", "vocabulary") if key in saved)]
+    if any(saved.get(key) != now.get(key) for key in contents):
+        yield f"{layer.source.name} has changed"
+    elif _input_names(saved) != _input_names(now):
+        yield f"the columns of {layer.source.name} have changed"
+    elif _is_renumbered(saved.get("class_names") or [], now["class_names"] or []):
+        yield f"the classes of {layer.source.name} have changed their numbers"
+
+
+def _input_names(record: Mapping) -> list[str]:
+    return [column["name"] for column in (record.get("fitted") or {}).get("inputs", [])]
+
+
+def _is_renumbered(before: list[str], now: list[str]) -> bool:
+    """A class may take a new name, but not that of another."""
+    numbers = {name: number for number, name in enumerate(before)}
+    return any(numbers.get(name, number) != number for number, name in enumerate(now))
+
+
+def _changed_statistics(graph: Graph, checkpoint: Weights) -> Iterator[tuple[Layer, str]]:
+    for reader in graph.file_readers:
+        for file, values in reader.statistics().items():
+            saved = checkpoint.array(STATISTICS + file) if STATISTICS + file in checkpoint.names else values
+            if saved.shape == values.shape and (saved != values).any():  # a test net's may have another shape
+                yield reader, f"{quote(file)} has changed"
 
 
 def _add_for_predicting(graph: Graph, data: dict[str, dict], arrays: dict[str, np.ndarray]) -> None:
@@ -114,6 +147,7 @@ def capture(
         window=[means.sums for means in learner.window],
         epoch_steps=epoch_steps(learner.graph),
         best=best,
+        outputs=rows_written(learner.graph.job),
     )
 
 
@@ -129,16 +163,16 @@ def restore(learner: Learner, checkpoint: Weights) -> None:
             problems.add(param.layer.error(f"{text}; {advice}"))
         else:
             learner.graph.backend.write(tensor, array.reshape(tensor.shape))
+    changes = list(_changed_statistics(learner.graph, checkpoint))
     for layer in learner.graph.data_layers:
         saved = progress.data.get(layer.name, {})
         layer.batches.position = saved.get("position", 0)
-        if saved.get("fingerprint") != layer.source.fingerprint:
-            problems.add(
-                layer.conf.error(f"{layer.source.name} has changed since {checkpoint.name} was written; {advice}")
-            )
+        changes += [(layer, change) for change in _changes(layer, saved)]
+    for reader, change in changes:
+        problems.add(reader.conf.error(f"{change} since {checkpoint.name} was written; {advice}"))
     problems.raise_any()
     _restore_carried(learner.graph, checkpoint)
-    continue_outputs(learner.graph.job)
+    continue_outputs(learner.graph.job, progress.outputs)
     learner.step, learner.reported = progress.step, progress.reported
     learner.unreported = Means(dict(progress.unreported))
     learner.window.extend(map(Means, progress.window))

@@ -103,6 +103,23 @@ def test_records_keep_their_labels_and_wrap_round(kind, shuffle, size, request):
         assert all(np.count_nonzero(np.diff(epoch < 4)) == 1 for epoch in labels.reshape(3, 7))  # a file at a time
 
 
+@pytest.mark.parametrize("backend", ["npz", "hdf5"])
+def test_a_large_arrays_fingerprint_has_all_its_labels(backend, large):
+    fingerprints = set()
+    for last in (1, 2):
+        arrays = {"data": np.zeros((100, 30), np.float32), "label": np.r_[np.zeros(99), last].astype(np.float32)}
+        if backend == "npz":
+            with Path("set").open("wb") as file:
+                np.savez(file, **arrays)
+        else:
+            with pytest.importorskip("h5py").File("set", "w") as file:
+                file.update(arrays)
+        source = open_data("").layers["data"].source
+        assert source.streamed
+        fingerprints.add(source.fingerprint)
+    assert len(fingerprints) == 2
+
+
 def test_a_large_database_is_not_read_until_batches_are(large, monkeypatch):
     write_lmdb("set", [datum(IMAGES[0], 0)] * 999 + [b"\xff"])
     monkeypatch.setattr(Lmdb, "values", lambda self: iter(self.values_at([0])))

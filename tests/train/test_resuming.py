@@ -1,8 +1,10 @@
 import json
+import os
 import re
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from netconf.api.evaluation import evaluate_job
@@ -58,6 +60,23 @@ def test_a_signal_writes_a_checkpoint_that_resumes_exactly(number, status, devic
     assert_same_run(open_trainer(end, resume=True, device=device).run(), unbroken(end, "seed=3", device=device))
     for phase in ("train", "test"):
         assert curve(RUN / phase) == curve(Path("unbroken/001", phase))
+
+
+def test_a_terminal_that_closes_leaves_a_checkpoint():
+    terminal, screen = os.openpty()
+    command = *NETCONF, "train", "job.conf", "--json", "--device=reference", "--steps=1000000"
+    with started(*command, stderr=screen, env=os.environ | {"TERM": "xterm"}, preexec_fn=_heed_hangups) as process:
+        os.close(screen)
+        with os.fdopen(terminal, errors="replace") as lines:
+            read_until(lines, "test ")
+        process.send_signal(signal.SIGHUP)
+        stopped = json.loads(process.communicate()[0])
+    assert (process.returncode, stopped["error"]) == (129, "terminated")
+    assert Path(stopped["checkpoint"]).name == f"step-{stopped['step']}.safetensors"
+
+
+def _heed_hangups():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
 
 
 def test_a_run_that_was_cut_short_goes_on_to_the_jobs_end():
@@ -154,6 +173,64 @@ def test_a_resumed_run_adds_to_its_output_file():
     open_trainer("train_steps=2").run()
     open_trainer("train_steps=6", resume=True).run()
     assert Path("out.csv").read_text() == whole and whole.count("\n") == 6 * 8
+
+
+@pytest.mark.parametrize("kind", ["kCSVOutput", "kRecordOutput", "kHDF5Output"])
+def test_rows_written_after_the_checkpoint_do_not_appear_twice(kind):
+    h5py = pytest.importorskip("h5py") if kind == "kHDF5Output" else None
+
+    def content():
+        if not h5py:
+            return Path("out").read_bytes()
+        with h5py.File("out") as file:
+            return [array[()].tobytes() for array in file.values()]
+
+    output = f'layer {{ name: "out" type: {kind} store_conf {{ path: "out" }} }}'
+    hidden = f'{output} layer {{ name: "relu" type: kReLU srclayers: "data" }}'
+    write_job(hidden, SETTINGS + " test_steps: 0 checkpoint_freq: 4 tensorboard { detail: NONE }")
+    Path(open_trainer().run()["checkpoint"]).unlink()
+    whole = content()
+    if not h5py:
+        Path("out").write_bytes(whole[:-3])  # as a kill leaves it
+    open_trainer(resume=True).run()
+    assert content() == whole
+
+
+TABLE = "a,b,kind,label\n" + "".join(f"{i}.5,{i % 7}.1,{'xy'[i % 2]},{'ppqr'[i % 4]}\n" for i in range(12))
+
+
+@pytest.mark.parametrize(
+    ("table", "classes", "message"),
+    [
+        (TABLE.translate(str.maketrans("pq", "qp")), "p,q,r", "'t.csv' has changed"),
+        (TABLE.translate(str.maketrans("xy", "yx")), "p,q,r", "'t.csv' has changed"),
+        (TABLE.replace("a,b", "b,a"), "p,q,r", "the columns of 't.csv' have changed"),
+        (TABLE, "q,p,r", "the classes of 't.csv' have changed their numbers"),
+    ],
+    ids=["labels", "texts", "header", "class_names"],
+)
+def test_a_table_whose_words_have_changed_is_refused(table, classes, message):
+    Path("t.csv").write_text(TABLE)
+    settings = "data@train.store_conf.path=t.csv", "data@test.store_conf.path=t.csv", "tensorboard.detail=NONE"
+    write_job()
+    open_trainer(*settings, "train_steps=1").run()
+    Path("t.csv").write_text(table)
+    assert message in problems_of(open_trainer, f"data@train.store_conf.class_names=[{classes}]", resume=True)[0]
+
+
+def test_a_changed_mean_file_is_refused():
+    np.save("mean.npy", np.zeros((1, 4, 4)))
+    open_trainer("data@train.store_conf.mean_file=mean.npy", "train_steps=1").run()
+    open_trainer(resume=True)
+    np.save("mean.npy", np.ones((1, 4, 4)))
+    assert "'mean.npy' has changed since" in problems_of(open_trainer, resume=True)[0]
+
+
+def test_a_checkpoint_of_the_right_length_with_other_values_is_damaged():
+    newest = Path(open_trainer("checkpoint_freq=2", "train_steps=4").run()["checkpoint"])
+    newest.write_bytes(newest.read_bytes()[:-16] + bytes(16))
+    assert open_trainer(resume=True).summary["step"] == 2
+    assert "are not those that were written" in problems_of(open_trainer, path=newest)[0]
 
 
 def test_a_changed_net_is_refused():

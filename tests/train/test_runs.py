@@ -126,7 +126,9 @@ def test_a_damaged_record_hides_no_more_than_it_must():
         assert list_runs()["runs"][0]["state"] == "unknown"
     for text in ("", "5", "[1]", "[" * 10**5, '{"job": 5}', r'{"job": "\u0000"}', r'{"job": "\ud800"}'):
         record.write_text(text)
-        assert "001: an unknown job, 1 checkpoint" in problems_of(open_trainer, resume=True)[0]
+        assert open_trainer(resume=True).summary["run"] == "runs/job/001"  # as its checkpoint names the job
+    Path("runs/job/001/step-0.safetensors").write_text("")
+    assert "001: an unknown job, 1 checkpoint" in problems_of(open_trainer, resume=True)[0]
 
 
 def rewritten(**changes):

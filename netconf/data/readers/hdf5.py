@@ -59,7 +59,10 @@ class Hdf5Source(Source):
     @cached_property
     def fingerprint(self) -> str:
         arrays = self.batch(np.arange(min(self.count, FINGERPRINTED_RECORDS) if self.streamed else self.count), 0)
-        return fingerprint_of(self.count, arrays)
+        has_small_labels = self.streamed and self._labels and self._labels.is_small
+        return fingerprint_of(
+            self.count, [*arrays, self._labels_at(np.arange(self.count)) if has_small_labels else None]
+        )
 
 
 class _Rows:
@@ -115,8 +118,17 @@ class _Rows:
         return values
 
 
-def append_rows(path: Path, arrays: Mapping[str, np.ndarray], afresh: bool) -> None:
-    with _h5py().File(path, "w" if afresh else "a") as file:
+def keep_rows(path: Path, count: int) -> int:
+    """Cuts back what `append_rows` wrote to at most `count` rows, and returns how many are left."""
+    with _h5py().File(path, "a" if count else "w") as file:
+        count = min([count, *map(len, file.values())]) if len(file) else 0
+        for array in file.values():
+            array.resize(count, axis=0)
+    return count
+
+
+def append_rows(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with _h5py().File(path, "a") as file:
         for name, rows in arrays.items():
             if name in file:
                 file[name].resize(len(file[name]) + len(rows), axis=0)

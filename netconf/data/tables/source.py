@@ -1,8 +1,10 @@
 """CSV and TSV tables as a source of records."""
 
+import json
 import logging
 import math
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +69,7 @@ class TableSource(Source):
             for name, reason in fitted["left_out"].items():
                 _log.warning("Leaving out column %s of %s: it %s.", quote(name), self.name, reason)
         self.fitted, self.class_names = fitted, fitted["classes"]
+        self.wording = f"{zlib.crc32(json.dumps([list(column.codes) for column in columns]).encode()):08x}"
         self._encoder = Encoder(columns, fitted)
         self.shape = _record_shape(conf, self._encoder.width, self.name)
         self.label_shape = None if not label_count else () if label_count == 1 else (label_count,)
