@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from netconf.config.errors import InputError
+from netconf.config.extras import install_command
 
-INSTALL = 'pip install ".[mpi]" in netconf\'s folder'
+INSTALL = install_command("mpi")
 RESUME = "--resume continues from the last checkpoint"
 _RANK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")  # MPICH's, Open MPI's and srun's
 _START_TIMEOUT, _DEFAULT_START_SECONDS = "NETCONF_START_TIMEOUT", "120"

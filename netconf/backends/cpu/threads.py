@@ -36,8 +36,9 @@ class Scheduler:
         (tasks, steps, bounds, runs_begun), threads, pitch = self._addresses, self._threads, end - first + _GAP
         words = (ctypes.c_int64 * (_GAP + (threads + 1) * pitch))()  # the arguments, and then the counters
         counters = ctypes.addressof(words) + 8 * _GAP
-        words[:8] = [tasks, steps, bounds + 8 * first, end - first, counters, pitch, threads, _YIELD_CPU]
-        words[8:10] = [runs_begun, _runs_begun.item() + 1]
+        stages, this_run = (bounds + 8 * first, end - first), (runs_begun, _runs_begun.item() + 1)
+        arguments = tasks, steps, *stages, counters, pitch, threads, _YIELD_CPU, *this_run
+        words[: len(arguments)] = arguments
         for me in range(1, threads):
             _helper(os.getpid(), me).put((self, words))
         self._work(words, 0)

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from netconf.config.errors import InputError
+from netconf.config.extras import install_command
 
-INSTALL = 'pip install ".[gpu]" in netconf\'s folder'
+INSTALL = install_command("gpu")
 _LEAST_CUDA, _LEAST_CUDNN = 13000, 90000
 _DRIVER = "install NVIDIA's driver, version 580 or later (on Ubuntu: sudo ubuntu-drivers install)"
 

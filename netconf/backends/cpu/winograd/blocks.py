@@ -23,7 +23,7 @@ from netconf.plan.tensor import Buffer, Tensor
 _TASK_FLOATS = 2**14  # that one task of a transform writes
 _SHARED_FLOATS_PER_CORE, _LEAST_SHARED_TILES = 2**16, 72  # in the planes of a block that the threads share
 _LEAST_CHAINED_TILES = 24
-_FEW_TURNS = range(1, 6)  # blocks for each core
+_MOST_EVENED_TURNS = 5  # blocks for each core; with more, an odd one costs little
 
 
 class Planes(NamedTuple):
@@ -121,10 +121,11 @@ def choose_blocks(target: Target, tiling: Tiling, op: Convolution, can_chain: bo
     rows = target.even_tile_rows[ceil_div(min(columns, target.widest), target.lanes) - 1]
     size = min(target.cached_floats // 2 // tile_floats, tiling.count // (2 * target.cores))
     size = ceil_div(max(size, _LEAST_CHAINED_TILES), rows) * rows
-    if (turns := ceil_div(tiling.count, size) // target.cores) in _FEW_TURNS:  # an odd block would leave cores idle
+    largest, turns = 2 * target.cached_floats // tile_floats, ceil_div(tiling.count, size) // target.cores
+    if 1 <= turns <= _MOST_EVENED_TURNS:  # an odd block would leave cores idle
         evened = ceil_div(tiling.count, turns * target.cores)
-        size = evened if evened * tile_floats <= 2 * target.cached_floats else size
-    chained = can_chain and size * tile_floats <= 2 * target.cached_floats and tiling.count >= target.cores * size
+        size = evened if evened <= largest else size
+    chained = can_chain and size <= largest and tiling.count >= target.cores * size
     if not chained:
         size = even_block(tiling.count, max(_SHARED_FLOATS_PER_CORE * target.cores // tile_floats, _LEAST_SHARED_TILES))
     return Blocks(target, tiling, ceil_div(tiling.count, size), size, chained)
