@@ -1,4 +1,4 @@
-"""The files that commands write. None replaces another unasked, and none ever replaces an input."""
+"""The files that commands write. None replaces another unasked, and none an input that the command line names."""
 
 import os
 from collections.abc import Iterable

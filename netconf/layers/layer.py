@@ -41,11 +41,11 @@ class Context:
     params: ParamStore
     clock: Tensor  # the seed and the number of the pass, for random draws
     generates: bool = False  # whether the net feeds itself, a time step in each pass
-    carried_state: dict[tuple[Layer, Shape], Tensor] = dataclasses.field(default_factory=dict)
+    carried_tensors: dict[tuple[Layer, Shape], Tensor] = dataclasses.field(default_factory=dict)
 
     def carried(self, layer: Layer, shape: Shape) -> Tensor:
         """What `layer` keeps from one pass to the next. It is zero when the net starts."""
-        return self.carried_state.setdefault((layer, shape), Tensor.new(shape).persistent())
+        return self.carried_tensors.setdefault((layer, shape), Tensor.new(shape).persistent())
 
 
 class Layer:

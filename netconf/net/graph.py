@@ -88,7 +88,7 @@ class Graph:
 
     def restart(self) -> None:
         """Forgets what the layers carry from one pass to the next."""
-        for tensor in self._context.carried_state.values():
+        for tensor in self._context.carried_tensors.values():
             self.backend.write(tensor, np.zeros(tensor.shape))
         self.take_text()
 
@@ -132,7 +132,7 @@ class Graph:
         """What a forward pass changes."""
         return [
             *(param.tensor for param in self.owners if not param.role.learned),
-            *self._context.carried_state.values(),
+            *self._context.carried_tensors.values(),
         ]
 
     def _set_up(self, needed: Collection[Layer], problems: Problems) -> None:

@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # the last ones turn text round
+
 
 def format_text(text: str) -> str:
     """Names, and what a net spells, may hold the control codes that would command a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
+    return _CONTROLS.sub(lambda code: f"\\x{ord(code[0]):02x}" if code[0] < "\xff" else ascii(code[0])[1:-1], text)
 
 
 def say(text: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netconf.config.errors import InputError
+from netconf.config.errors import InputError, RunError
 from netconf.config.job import parse_job
 from netconf.data.tables.source import TableSource, decode_targets, encode_rows, is_table, named_batches
 
@@ -243,3 +243,12 @@ def test_a_line_past_a_limit_is_refused_however_late(source, monkeypatch, cell, 
     monkeypatch.setattr("netconf.data.tables.layout._MAX_LINE", 1_000_000)
     with pytest.raises(InputError, match=message):
         source("label,a\n" + "1,2\n" * 200 + cell * (900_000 if cell == "," else 1_000_000))
+
+
+def test_a_machine_without_a_usable_temporary_folder_is_a_run_error(source, monkeypatch):
+    def none_usable():
+        raise FileNotFoundError(2, "No usable temporary directory")
+
+    monkeypatch.setattr("tempfile.gettempdir", none_usable)
+    with pytest.raises(RunError, match="set TMPDIR"):
+        source(CLEAN)

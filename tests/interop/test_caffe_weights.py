@@ -115,9 +115,9 @@ def test_the_report_names_what_is_loaded_fresh_and_unused(caplog):
         ([FILTERS], "expected 2 blobs [(2, 2, 3, 1), (2,)], found 1 blob [(2, 2, 3, 1)] in weights"),
     ],
 )
-def test_a_layer_that_does_not_fit_points_to_fresh(blobs, message):
+def test_a_layer_that_does_not_fit_is_refused(blobs, message):
     (problem,) = problems_of(open_net, weights=save(model(SAVED | {"conv": blobs})))
-    assert message in problem and problem.endswith("--fresh conv")
+    assert message in problem and "--fresh" not in problem  # which only a trainer has
 
 
 def test_a_fresh_layer_is_not_loaded():

@@ -64,7 +64,7 @@ def predict_job(
 
     if target:
         write_results(target, results(), report)
-        _log.info("Wrote %s predictions to %s", f"{count:,}", printable(str(target)))
+        _log.info("Wrote %s prediction(s) to %s", f"{count:,}", printable(str(target)))
     else:
         for _ in results():
             pass

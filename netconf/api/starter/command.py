@@ -12,7 +12,7 @@ from netconf.api.starter.data import CLASSES, FLAGS, VALUES, find_data
 from netconf.api.starter.job_text import job_text
 from netconf.api.starter.pretrained import Pretrained, open_pretrained
 from netconf.api.starter.recipes import fine_tuning, from_nothing
-from netconf.api.weights.loading import load_weights, without_fresh_advice
+from netconf.api.weights.loading import load_weights
 from netconf.config.errors import InputError
 from netconf.config.job import parse_job
 from netconf.config.tree import quote
@@ -64,7 +64,7 @@ def _check_weights_fit(text: str, output: Path, net: Pretrained) -> None:
             )
         missing = {param.layer.name for param in load_weights(graph, net.weights)}
     except InputError as error:
-        raise InputError(*without_fresh_advice(error)[:3], advice) from None
+        raise InputError(*error.problems[:3], advice) from None
     if untrained := [spec.name for spec in net.body if spec.name in missing]:
         _log.warning(
             "The weights lack %d of the trained net's layers, such as %s.", len(untrained), quote(untrained[0])

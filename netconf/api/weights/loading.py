@@ -9,7 +9,7 @@ from netconf.api.weights.plain import PlainWeights
 from netconf.config.errors import InputError, Problems, suggest
 from netconf.config.tree import quote
 from netconf.interop.caffe.weights import Caffemodel
-from netconf.interop.caffe.weights_matching import by_saved_name, match_layers, misfit
+from netconf.interop.caffe.weights_matching import FRESH_ADVICE, by_saved_name, match_layers, misfit
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.train.checkpoint import OTHER_ARRAYS, Weights
@@ -18,8 +18,17 @@ _NAMES_SHOWN = 8
 _log = logging.getLogger(__name__)
 
 
-def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] = ()) -> list[Param]:
-    """Later files win. Returns the parameters that none of them supplied."""
+def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] | None = None) -> list[Param]:
+    """Later files win. Returns the parameters that none of them supplied. `fresh` is None where there is no --fresh."""
+    try:
+        return _load(graph, files, fresh or ())
+    except InputError as error:
+        if fresh is None:
+            raise InputError(*(problem.partition(FRESH_ADVICE)[0] for problem in error.problems)) from None
+        raise
+
+
+def _load(graph: Graph, files: Sequence[Weights], fresh: Collection[str]) -> list[Param]:
     fresh = {layer for name in fresh for layer in _layers_called(name, graph)}
     for file in files:
         if isinstance(file, PlainWeights):
@@ -43,11 +52,6 @@ def load_weights(graph: Graph, files: Sequence[Weights], fresh: Collection[str] 
     if files and missing:
         _log.info("These start afresh: %s", _listed(_by_layer(graph, missing)))
     return list(missing)
-
-
-def without_fresh_advice(error: InputError) -> list[str]:
-    """Its problems, for a command that has no --fresh."""
-    return [problem.partition("; to start this")[0] for problem in error.problems]
 
 
 def _layers_called(name: str, graph: Graph) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from netconf.api.opening import PathLike, open_job, open_workspace, with_newest_run
 from netconf.api.weights.choosing import chosen_weights, given_weights, learnt_with
-from netconf.api.weights.loading import load_weights, without_fresh_advice
+from netconf.api.weights.loading import load_weights
 from netconf.config.errors import InputError
 from netconf.config.tree import printable
 from netconf.net.graph import Graph
@@ -56,10 +56,7 @@ class TrainedJob:
         if not self.files and graph.owners:
             where = self._workspace.nothing_found(job.path)
             raise InputError(f"there are no weights to {purpose}, so train first or pass --weights: {where}")
-        try:
-            missing = load_weights(graph, self.files)
-        except InputError as error:
-            raise InputError(*without_fresh_advice(error)) from None
+        missing = load_weights(graph, self.files)
         may_lack_some = graph.generates or job.foreign  # SINGA's sample job has a layer too many; Caffe allows it
         if missing and not may_lack_some:
             errors = (param.layer.error(f"expected {param.name!r} among the weights, found none") for param in missing)

@@ -36,7 +36,7 @@ def read_image_list(path: Path, prefix: str, has_label: bool) -> Listing:
     if not lines:
         raise InputError(f"{quoted(path)} is empty: expected at least one image")
     entries = _by_header(heading[-1], list(lines.values())) if heading else None
-    names, fields = zip(*entries or map(_split, lines.values()))
+    names, fields = zip(*(entries or map(_split, lines.values())))
     number, line = next(iter(lines.items()))
     if not names_an_image(names[0]) and has_image_ending(names[0]) and not _is_there(prefix + names[0], path):
         raise _unexpected(path, number, "a file that exists first", line)

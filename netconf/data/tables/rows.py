@@ -42,7 +42,7 @@ class Rows:
                 self._append(read_block(columns, cells, lines, usual_mark), needed)
             self._file.flush()
         except OSError as error:
-            text = f"cannot keep the table's numbers in {tempfile.gettempdir()}: {error.strerror}"
+            text = f"cannot keep the table's numbers in {tempfile.tempdir or 'a temporary file'}: {error.strerror}"
             raise RunError(f"{text}; set TMPDIR to a folder with more room") from error
 
     def _append(self, block: np.ndarray, needed: int) -> None:

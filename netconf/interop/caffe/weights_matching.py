@@ -15,11 +15,12 @@ from netconf.net.graph import Graph
 from netconf.plan.tensor import Shape
 
 SCALE_SUFFIX = "_scale"  # names the Scale layer that, with a BatchNorm, makes up one kBatchNorm
+FRESH_ADVICE = "; to start this layer afresh, use --fresh"
 _BATCH_NORM_ROLES = ["weight", "bias", "running_mean", "running_var"]
 
 
 def misfit(layer: Section, text: str) -> InputError:
-    return layer.error(f"{text}; to start this layer afresh, use --fresh {printable(layer.name)}")
+    return layer.error(f"{text}{FRESH_ADVICE} {printable(layer.name)}")
 
 
 def by_saved_name(graph: Graph) -> dict[str, Layer]:
