@@ -45,6 +45,7 @@ def test_a_stored_run_resumes_to_the_same_end(folder, path):
         checkpoint.Checkpoint(Path(each)) for each in (trainer.run()["checkpoint"], "expected.safetensors")
     )
     assert found.names == expected.names and found.progress.step == expected.progress.step
+    assert found.progress.outputs == expected.progress.outputs
     assert found.progress.reported == pytest.approx(expected.progress.reported, rel=1e-4)
     assert (found.progress.best or {}).get("step") == (expected.progress.best or {}).get("step")
     # Batch normalisation cancels the bias before it, whose gradient is rounding noise that Adam makes large.

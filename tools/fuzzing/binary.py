@@ -137,6 +137,8 @@ def mutate_checkpoint(content: bytes, random: Random) -> bytes:
     header = json.loads(content[8:end])
     progress = json.loads(header.pop("__metadata__")["netconf"])
     name = random.choice(sorted(header))
+    if random.random() < 0.8:  # a crafted file need not have them, and they would stop most mutations early
+        del progress["checksums"]
     match random.randrange(10):
         case 0:
             progress["job"] = mutate_job(progress["job"].encode(), random).decode()
