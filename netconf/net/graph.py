@@ -137,11 +137,16 @@ class Graph:
 
     def _set_up(self, needed: Collection[Layer], problems: Problems) -> None:
         self.blobs, needed = {}, set(needed)
+        sound: set[str] = set()
         for layer, names in self.sources.items():
-            if all(name in self.blobs for name in names):  # otherwise the fault lies earlier
-                with (problems if layer in needed else Problems()).collect():
+            with (problems if layer in needed else Problems()).collect():
+                if not (missing := [name for name in names if name not in self.blobs]):
                     layer.connect([self.blobs[name] for name in names])
                     self.blobs |= {blob.name: blob for blob in layer.outputs}
+                    sound.update(layer.output_names or [layer.name])
+                elif missing[0] in sound:  # otherwise the fault lies earlier
+                    text = f"expected a source with an output, found {missing[0]!r}, which has none"
+                    raise layer.spec.error(text, "srclayers")
 
     def leading_to(self, names: Iterable[str]) -> list[Layer]:
         """The layers that these blobs depend on, in running order."""

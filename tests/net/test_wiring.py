@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import numpy as np
@@ -89,3 +90,11 @@ def test_a_net_may_be_deeper_than_pythons_stack():
     net, x = open_net(), np.arange(-3, 3).reshape(2, 3)
     assert np.array_equal(net.forward({"x": x})["r1499"], np.maximum(x, 0))
     assert np.array_equal(net.backward({"r1499": np.ones((2, 3))})["x"], x > 0)
+
+
+@pytest.mark.parametrize("sources", ["", 'srclayers: "quiet"'])
+@pytest.mark.parametrize("settings", ["", "unroll_len: 2 "])
+def test_a_layer_without_an_output_is_no_source(sources, settings):
+    layers = f'layer {{ name: "quiet" type: kSilence }} layer {{ name: "y" type: kReLU {sources} }}'
+    problems = problems_of(open_net, write_net(settings + input_layer("x", 2, 3) + layers))
+    assert re.search(r"layer 'y'.*expected a source with an output, found '.*quiet', which has none", problems[0])
