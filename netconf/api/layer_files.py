@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-import types
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 
 from netconf.config.errors import Error, InputError
@@ -32,7 +33,9 @@ def load_layer_file(file: str) -> None:
 
 
 def _run(path: Path) -> None:
-    module = types.ModuleType(f"netconf_layers_{path.stem}")  # under its own name, wave.py would hide Python's `wave`
-    module.__file__, sys.modules[module.__name__] = str(path), module
+    name = f"netconf_layers_{path.stem}"  # under its own name, wave.py would hide Python's `wave`
+    spec = ModuleSpec(name, SourceFileLoader(name, str(path)))
+    module = sys.modules[name] = module_from_spec(spec)
+    module.__file__ = str(path)
     with contextlib.redirect_stdout(sys.stderr):  # standard output is for --json
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import os
-import platform
 import re
 import shlex
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parents[2]
 _CARRIED = _ROOT / ".gpu-packages"
-_MARKERS = {"sys_platform": sys.platform, "platform_machine": platform.machine()}
 
 
 def use_carried_packages() -> None:
@@ -24,7 +22,8 @@ def use_carried_packages() -> None:
 def exit_if_any_is_missing(on_gpu: bool) -> None:
     project = tomllib.loads((_ROOT / "pyproject.toml").read_text())["project"]
     needed = project["dependencies"] + ([*project["optional-dependencies"]["gpu"], "torch"] if on_gpu else [])
-    if missing := [each.partition(";")[0] for each in needed if _applies(each) and not _is_present(each)]:
+    everywhere = [each for each in needed if ";" not in each]  # the check can do without the others
+    if missing := [each for each in everywhere if not _is_present(each)]:
         print(
             f"error: missing packages: {', '.join(map(_name, missing))}. Run:\n"
             f"  {shlex.join([sys.executable, '-m', 'pip', 'install', *missing])}\n"
@@ -37,11 +36,6 @@ def exit_if_any_is_missing(on_gpu: bool) -> None:
 
 def _name(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement)[0]
-
-
-def _applies(requirement: str) -> bool:
-    """Understands markers of the form `a == 'x' and b == 'y'`, and takes any other to hold."""
-    return all(_MARKERS.get(key, value) == value for key, value in re.findall(r"(\w+) == '(.*?)'", requirement))
 
 
 def _is_present(requirement: str) -> bool:
