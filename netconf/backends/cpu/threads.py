@@ -37,8 +37,7 @@ class Scheduler:
         words = (ctypes.c_int64 * (_GAP + (threads + 1) * pitch))()  # the arguments, and then the counters
         counters = ctypes.addressof(words) + 8 * _GAP
         stages, this_run = (bounds + 8 * first, end - first), (runs_begun, _runs_begun.item() + 1)
-        arguments = [tasks, steps, *stages, counters, pitch, threads, _YIELD_CPU, *this_run]
-        words[: len(arguments)] = arguments
+        words[: len(_VARIANT.signature)] = [tasks, steps, *stages, counters, pitch, threads, _YIELD_CPU, *this_run]
         for me in range(1, threads):
             _helper(os.getpid(), me).put((self, words))
         self._work(words, 0)
