@@ -11,7 +11,7 @@ from netconf.config.job import parse_job
 from netconf.data.formats import open_source, shuffles
 from netconf.data.readers.kvfile import open_kvfile
 from netconf.data.readers.mean_image import read_mean_image
-from tests.support.record_files import datum, serialised, write_lmdb, write_shard
+from tests.support.record_files import datum, encoded_datum, serialised, write_lmdb, write_shard
 
 IMAGES = np.random.default_rng(0).integers(256, size=(513, 5, 2, 3), dtype=np.uint8)  # W could be taken for colours
 LABELS = np.arange(len(IMAGES)) % 7
@@ -73,6 +73,13 @@ def test_a_damaged_database(tmp_path, damage, message):
     damage(tmp_path / "data.mdb")
     with pytest.raises(InputError, match=message):
         records_in(tmp_path, 'backend: "lmdb"')
+
+
+@pytest.mark.parametrize("sizes", [{"channels": -1}, {"channels": -1, "height": -5, "width": 6, "data": bytes(30)}])
+def test_a_streamed_record_with_negative_sizes_is_refused(tmp_path, sizes):
+    write_lmdb(tmp_path, [encoded_datum(IMAGES[0, :3], 0), serialised("CaffeDatum", **sizes)])
+    with pytest.raises(InputError, match=r"record 1 of .* differs from the first"):
+        records_in(tmp_path)
 
 
 def test_a_shard_of_the_newer_records_is_named(tmp_path):

@@ -21,7 +21,8 @@ class Sample(NamedTuple):
     @property
     def stated_shape(self) -> tuple[int, ...]:
         """Flat, if the message's sizes do not fit its values."""
-        return tuple(self.shape) if math.prod(self.shape) == len(self.values) else self.values.shape
+        fits = math.prod(self.shape) == len(self.values) and all(size > 0 for size in self.shape)
+        return tuple(self.shape) if fits else self.values.shape
 
 
 def _sample(message: Any, values: bytes | Sequence[float], shape: Sequence[int]) -> Sample:
