@@ -9,9 +9,10 @@ import numpy as np
 
 from netconf.api.devices import open_backend
 from netconf.api.net import Net
-from netconf.api.opening import PathLike, open_job
+from netconf.api.opening import open_job
 from netconf.config.errors import Error, InputError, suggest
 from netconf.config.job import parse_job
+from netconf.config.paths import PathLike
 from netconf.config.section import Section
 from netconf.layers.arrays import as_numbers
 from netconf.layers.layer import Layer, Phase

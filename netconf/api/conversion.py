@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.compact_text import compact_text
-from netconf.api.opening import PathLike, open_job
+from netconf.api.opening import open_job
 from netconf.api.output_files import check_free, output_path, write_whole
 from netconf.config.errors import InputError
-from netconf.config.paths import exists, expand_home
+from netconf.config.paths import PathLike, exists, expand_home
 from netconf.config.tree import printable, quote
 from netconf.interop.caffe.tidying import tidy
 

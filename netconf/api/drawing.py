@@ -4,9 +4,10 @@ import logging
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, open_job
+from netconf.api.opening import open_job
 from netconf.api.output_files import check_free, output_path, write_whole
 from netconf.api.weights.choosing import learnt_with
+from netconf.config.paths import PathLike
 from netconf.config.tree import printable
 from netconf.layers.layer import Phase
 from netconf.net.graph import lone_graph

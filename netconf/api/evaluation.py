@@ -4,9 +4,9 @@ import logging
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike
 from netconf.api.pitfalls import pitfalls
 from netconf.api.weights.trained import TrainedJob
+from netconf.config.paths import PathLike
 from netconf.net.graph import lone_graph
 from netconf.train.confusion import Confusion
 from netconf.train.epochs import has_length, in_steps

@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike
 from netconf.api.output_files import check_free, output_path, write_whole
 from netconf.api.predicting.graph import predicting_graph
 from netconf.api.predicting.preprocessing import describe_preprocessing
 from netconf.api.weights.trained import TrainedJob
 from netconf.config.errors import InputError, Problems
 from netconf.config.extras import import_extra
-from netconf.config.paths import exists
+from netconf.config.paths import PathLike, exists, first_bytes
 from netconf.config.tree import printable, quote
 from netconf.interop.caffe.export import HEADING, DeployNet
 from netconf.interop.caffe.weights import write_blobs
 from netconf.net.graph import Graph
-from netconf.train.checkpoint import Weights, first_bytes
+from netconf.train.checkpoint import Weights
 
 _log = logging.getLogger(__name__)
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, open_job
+from netconf.api.opening import open_job
 from netconf.api.pitfalls import pitfalls
 from netconf.backends.backend import Program
 from netconf.config.errors import Problems
+from netconf.config.paths import PathLike
 from netconf.net.graph import Graph, new_store
 from netconf.net.passes import Pass
 from netconf.plan.fuse import optimise

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, as_list, open_job
+from netconf.api.opening import as_list, open_job
 from netconf.api.predicting.graph import blob_name, with_test_inputs
 from netconf.api.weights.choosing import chosen_weights, given_weights, learnt_with
 from netconf.api.weights.loading import load_weights
 from netconf.backends.backend import Backend
 from netconf.config.errors import InputError, suggest
+from netconf.config.paths import PathLike
 from netconf.data.batches import Batch
 from netconf.layers.arrays import as_numbers
 from netconf.layers.layer import Layer, Phase

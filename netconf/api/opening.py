@@ -1,23 +1,19 @@
 """Opening whatever a user names as the job: its content says what it is."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 from netconf.config.errors import InputError
 from netconf.config.job import Job, build_job, parse_job, read_tree
 from netconf.config.overrides import override_path
-from netconf.config.paths import expand_home
+from netconf.config.paths import PathLike, as_path
 from netconf.config.tree import printable
 from netconf.interop.caffe.recognition import caffe_message_name
 from netconf.interop.singa.checkpoint import is_singa_checkpoint
 from netconf.train.checkpoint import Checkpoint, Weights, is_safetensors
 from netconf.train.runs import Run, Workspace
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -27,12 +23,6 @@ class Opened:
     run: Run | None = None  # if the checkpoint is the job's newest
     level: int = 0  # with `stages`, chooses among the layers of a Caffe net
     stages: tuple[str, ...] = ()
-
-
-def as_path(path: object, what: str) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{what}: expected a path, found {type(path).__name__}")
-    return expand_home(Path(path))
 
 
 def as_list(value: object) -> list:

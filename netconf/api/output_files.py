@@ -4,12 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from netconf.api.opening import PathLike, as_path
 from netconf.config.errors import InputError
-from netconf.config.paths import exists
+from netconf.config.paths import PathLike, as_path, exists, first_bytes
 from netconf.config.tree import printable, quote
 from netconf.data.whole_file import whole_file
-from netconf.train.checkpoint import first_bytes
 
 
 def output_path(name: PathLike, *endings: str) -> Path:

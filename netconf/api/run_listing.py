@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from netconf.api.opening import PathLike, as_path
 from netconf.config.errors import InputError
 from netconf.config.job import read_tree
+from netconf.config.paths import PathLike, as_path
 from netconf.config.tree import Block, printable
 from netconf.train.runs import JOB_COPY, Run
 

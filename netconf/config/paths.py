@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
-from netconf.config.errors import MOST_COMPARISONS
+from netconf.config.errors import MOST_COMPARISONS, InputError
 from netconf.config.tree import quote
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 exists = os.path.exists  # Unlike Path.exists, it does not raise for an overlong name or an unreadable folder.
 
@@ -38,3 +41,20 @@ def suggest_file(missing: Iterable[Path]) -> str:
                 whole = found / path.relative_to(first_missing)
                 return f"; did you mean {quote(str(whole if exists(whole) else found))}?"
     return ""
+
+
+def as_path(path: object, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{what}: expected a path, found {type(path).__name__}")
+    return expand_home(Path(path))
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """What tells a file's format. Empty if it cannot be read."""
+    try:
+        if not path.is_file():  # a look into a pipe would use up its start
+            return b""
+        with path.open("rb") as file:
+            return file.read(count)
+    except (OSError, ValueError):
+        return b""

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from netconf.config.errors import InputError, RunError
+from netconf.config.paths import first_bytes
 from netconf.config.tree import printable, quote
 from netconf.data.whole_file import drafted
 from netconf.train.progress_layout import check_progress
@@ -48,17 +49,6 @@ class Progress:
 
 class DamagedCheckpoint(InputError):
     pass
-
-
-def first_bytes(path: Path, count: int) -> bytes:
-    """What tells a file's format. Empty if it cannot be read."""
-    try:
-        if not path.is_file():  # a look into a pipe would use up its start
-            return b""
-        with path.open("rb") as file:
-            return file.read(count)
-    except (OSError, ValueError):
-        return b""
 
 
 def is_safetensors(path: Path) -> bool:

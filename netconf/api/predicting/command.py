@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from netconf.api.devices import open_backend
-from netconf.api.opening import PathLike, as_path
 from netconf.api.output_files import check_free, check_writable, output_path
 from netconf.api.predicting.graph import predicting_graph
 from netconf.api.predicting.inputs import listed_images
@@ -17,7 +16,7 @@ from netconf.api.predicting.predictor import Predictor
 from netconf.api.predicting.reports import Report
 from netconf.api.weights.trained import TrainedJob
 from netconf.config.errors import InputError
-from netconf.config.paths import exists
+from netconf.config.paths import PathLike, as_path, exists
 from netconf.config.tree import printable
 from netconf.layers.inputs import RecordInput
 

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netconf.api.opening import as_path
 from netconf.api.predicting.preprocessing import Preprocessing
 from netconf.api.predicting.records import as_records, is_one_record
 from netconf.backends.parallel import on_threads
 from netconf.config.errors import InputError
-from netconf.config.paths import exists, suggest_file
+from netconf.config.paths import as_path, exists, suggest_file
 from netconf.config.tree import printable
 from netconf.data.detect import TEXT_BACKENDS, detect_backend
 from netconf.data.formats import DATABASES

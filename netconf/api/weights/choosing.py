@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from netconf.api.opening import Opened, PathLike, as_list, as_path
+from netconf.api.opening import Opened, as_list
 from netconf.api.weights.file_kinds import describe_file
 from netconf.api.weights.hub import fetch, is_hub_address
 from netconf.api.weights.plain import PlainWeights
 from netconf.config.errors import InputError, Problems
 from netconf.config.job import Job
-from netconf.config.paths import exists, suggest_file
+from netconf.config.paths import PathLike, as_path, exists, suggest_file
 from netconf.config.tree import printable
 from netconf.data.job_data import Learnt
 from netconf.interop.caffe.weights import Caffemodel, is_caffemodel

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from netconf.config.paths import first_bytes
 from netconf.interop.caffe.hdf5 import hdf5_kind, is_hdf5
-from netconf.train.checkpoint import first_bytes
 
 _SOLVER_STATE = "a Caffe solverstate, which is for --resume; its weights are in the caffemodel of the same name"
 _NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from netconf.api.opening import PathLike, open_job, open_workspace, with_newest_run
+from netconf.api.opening import open_job, open_workspace, with_newest_run
 from netconf.api.weights.choosing import chosen_weights, given_weights, learnt_with
 from netconf.api.weights.loading import load_weights
 from netconf.config.errors import InputError
+from netconf.config.paths import PathLike
 from netconf.config.tree import printable
 from netconf.net.graph import Graph
 from netconf.report.terminal import format_best

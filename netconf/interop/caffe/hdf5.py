@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from netconf.config.extras import import_extra
+from netconf.config.paths import first_bytes
 from netconf.config.tree import quote
-from netconf.train.checkpoint import first_bytes
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

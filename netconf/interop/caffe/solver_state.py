@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netconf.config.errors import InputError, Problems
-from netconf.config.paths import exists
+from netconf.config.paths import exists, first_bytes
 from netconf.config.schema import message_class
 from netconf.config.tree import printable, quote
 from netconf.data.whole_file import whole_file
@@ -22,7 +22,7 @@ from netconf.interop.caffe.weights import caffe_shape
 from netconf.interop.caffe.wire import fields
 from netconf.layers.param import Param
 from netconf.plan.tensor import Shape, Tensor
-from netconf.train.checkpoint import first_bytes, is_safetensors
+from netconf.train.checkpoint import is_safetensors
 from netconf.train.learner import Learner
 
 _ITER_TAG = b"\x08"  # how a binary state starts

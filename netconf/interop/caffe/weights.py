@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netconf.config.errors import InputError
+from netconf.config.paths import first_bytes
 from netconf.data.whole_file import whole_file
 from netconf.interop.caffe.binary_model import SavedLayer, read_layers, write_layers
 from netconf.interop.caffe.blobs import Source, floats
@@ -18,7 +19,7 @@ from netconf.layers.linear import Convolution
 from netconf.layers.param import Param
 from netconf.net.graph import Graph
 from netconf.plan.tensor import Shape
-from netconf.train.checkpoint import Weights, first_bytes
+from netconf.train.checkpoint import Weights
 
 # There is no signature. A net starts with its name, an input or a layer; unlike in text, control codes follow.
 _NET_START = re.compile(rb"[\x0a\x1a].*[\x00-\x08\x0e-\x1a]|\x12|\xa2\x06", re.DOTALL)

@@ -8,9 +8,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netconf.config.errors import InputError
+from netconf.config.paths import first_bytes
 from netconf.config.schema import message_class
 from netconf.config.tree import quote
-from netconf.train.checkpoint import Weights, first_bytes
+from netconf.train.checkpoint import Weights
 
 # The format has no signature. A message starts with its first list: the tag of `id` or `version`, or a short `name`.
 _START = re.compile(rb"[\x10\x18]|\x22[\x01-\x1f]")
