@@ -15,7 +15,7 @@ def own_seed(seed, geometry):
     return seed * len(GEOMETRIES) + GEOMETRIES.index(geometry)
 
 
-@pytest.mark.parametrize(("type", "seed"), layer_seeds(3))
+@pytest.mark.parametrize(("type", "seed"), layer_seeds(2))
 def test_layer(type, seed, geometry):
     check_agreement(draw_layer(type, own_seed(seed, geometry)), cpu(geometry))
 

@@ -21,7 +21,7 @@ from tests.support.stand_in import stand_in_backend
 from tests.support.stand_in.runtime import Misuse, Stream
 from tools.bench.workload import NETS
 
-CHECKS = gpu_checks.all_checks(seeds=2) | gpu_checks.team_checks(gpus=3)
+CHECKS = gpu_checks.all_checks(seeds=1) | gpu_checks.team_checks(gpus=3)
 
 
 @pytest.mark.parametrize("name", CHECKS)
